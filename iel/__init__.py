@@ -1,0 +1,1 @@
+"""IEL runs a whole workflow inside one `mpiexec`."""

@@ -1,0 +1,5 @@
+import sys
+
+from iel.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What modules call while they run."""

@@ -1,0 +1,1 @@
+"""The `iel` command: one file per subcommand."""

@@ -1,0 +1,71 @@
+"""Finds the subcommand and runs it. Only that subcommand's file is imported, so ranks start quickly."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from iel.cli.output import print_json
+from iel.workflow.errors import Exit, InputError
+
+# Name, then its file in this package, which has `configure(parser)` and `run(options) -> int`.
+COMMANDS = {
+    "init": ("init", "write a starter workflow"),
+    "check": ("check", "validate a workflow and say how many ranks it needs"),
+    "run": ("run", "run a workflow"),
+    "status": ("status", "show a live or finished run"),
+    "logs": ("logs", "show the output of tasks"),
+    "import": ("import_trace", "turn a WfFormat or DAX trace into a workflow"),
+    "plan": ("plan", "show the Pareto front of a workflow or a task graph"),
+    "devices": ("devices", "list the OpenCL devices"),
+    "features": ("features", "count the static features of OpenCL kernels"),
+    "profile": ("profile", "calibrate the devices"),
+    "models": ("models", "fit, list and query cost models"),
+}
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="iel", description="Run a whole workflow inside one mpiexec.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (file, summary) in COMMANDS.items():
+        if not arguments or arguments[0] not in COMMANDS:
+            subparsers.add_parser(name, help=summary)
+        elif arguments[0] == name:
+            command = import_module(f"iel.cli.{file}")
+            subparser = subparsers.add_parser(name, description=command.__doc__)
+            subparser.set_defaults(run=command.run)
+            command.configure(subparser)
+    options = parser.parse_args(arguments)
+    if options.version:
+        from importlib.metadata import version
+
+        print("iel", version("iel"))
+        parser.exit()
+    if "run" not in options:
+        parser.print_help()
+        parser.exit(Exit.BAD_INPUT)
+    return options
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        code = int(options.run(options))
+        sys.stdout.flush()
+        return code
+    except InputError as error:
+        if getattr(options, "json", False):
+            print_json({"ok": False, "errors": error.problems})
+        print(error, file=sys.stderr)
+        return Exit.BAD_INPUT
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.SUCCESS
+    except OSError as error:
+        print(f"{error.filename or 'iel'}: {error.strerror or error}.", file=sys.stderr)
+        return Exit.BAD_INPUT
+    except KeyboardInterrupt:
+        return Exit.STOPPED

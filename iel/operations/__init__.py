@@ -1,0 +1,1 @@
+"""One file per thing a user does, shared by every entry point."""

@@ -1,0 +1,1 @@
+"""Task graphs and plans, as a pure core."""

@@ -1,0 +1,1 @@
+"""The roles that ranks play: executive, worker and planner."""

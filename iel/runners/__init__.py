@@ -1,0 +1,1 @@
+"""How a worker runs a task: one runner per kind of module."""

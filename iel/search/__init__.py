@@ -1,0 +1,1 @@
+"""Searches, as a pure core."""

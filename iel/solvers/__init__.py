@@ -1,0 +1,1 @@
+"""pymoo and Numba behind plain functions."""

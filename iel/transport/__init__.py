@@ -1,0 +1,1 @@
+"""MPI: messages, waiting and launchers."""

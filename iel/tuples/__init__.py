@@ -1,0 +1,1 @@
+"""The tuple space, as a pure store."""

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+os.environ["POCL_DEVICES"] = "basic pthread"
+
+
+@pytest.fixture(autouse=True)
+def own_model_library(tmp_path_factory, monkeypatch):
+    """Each test starts with no measurements, and leaves none in the user's cache."""
+    monkeypatch.setenv("IEL_MODELS", str(tmp_path_factory.mktemp("models")))
+
+
+@pytest.fixture
+def public_data():
+    """Public traces, graphs and tables, which are kept beside the repository and not in it."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"the public data sets are not in {folder}")
+    return folder
