@@ -1,4 +1,4 @@
-"""Reading the files that users give."""
+"""Reading the files that users give. It sits here because sibling layers all need it."""
 
 import json
 from pathlib import Path
