@@ -1,0 +1,23 @@
+"""What goes into the model library, and what comes out."""
+
+from msgspec import Struct
+
+
+class Query(Struct, frozen=True):
+    subject: str  # A kernel, a call or a command.
+    device: str
+    features: dict[str, float]
+
+
+class Measurement(Struct, frozen=True):
+    subject: str
+    device: str
+    features: dict[str, float]
+    seconds: float
+    watts: float | None = None
+
+
+class Prediction(Struct, frozen=True):
+    seconds: float
+    watts: float | None
+    samples: int  # Measurements of this subject on this device; 0 if it is inferred from others.

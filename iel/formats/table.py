@@ -1,0 +1,109 @@
+"""Reads and writes CSV tables. Every table in IEL passes through here."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from msgspec import Struct
+
+from iel.formats.table_cells import Cell, looks_numeric, type_columns
+from iel.formats.table_layout import Row, split
+from iel.workflow.errors import InputError, Problem, count
+from iel.workflow.text import read_text
+
+__all__ = ["Cell", "Table", "read_table", "write_table"]
+
+MAX_COLUMNS = 16_384
+MAX_CELLS = 50_000_000
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Table(Struct, frozen=True):
+    columns: tuple[str, ...]
+    rows: list[tuple[Cell, ...]]  # Typed by column; None is a missing value.
+    lines: list[int]  # Where each row starts in the file, from 1.
+
+
+def read_table(path: Path) -> Table:
+    """The table in a CSV file, however a spreadsheet saved it. Raises InputError rather than guess."""
+    file = str(path)
+    delimiter, header, body = split(file, read_text(path))
+    _check_header(file, header)
+    width = len(header.cells)
+
+    cells: list[str] = []  # Flat, since a million small lists would keep the garbage collector busy.
+    lines: list[int] = []
+    for row in body:
+        if len(row.cells) != width:
+            _check_length(file, row, width)
+            row.cells.extend([""] * (width - len(row.cells)))
+        elif width > 1 and row.cells == header.cells:
+            continue  # Files joined with `cat` repeat their header.
+        cells += row.cells
+        lines.append(row.line)
+        if len(cells) > MAX_CELLS:
+            raise InputError(Problem(f"is over the limit of {MAX_CELLS:,} cells. Split it.", file))
+
+    columns = {}
+    for index, name in enumerate(header.cells):
+        column = cells[index::width]
+        if name:
+            columns[name] = column
+        elif any(column) and not _counts_rows(column):
+            raise InputError(Problem(f"column {index + 1} has no name. Give it one.", file, header.line))
+    typed = type_columns(file, list(columns), list(columns.values()), lines, delimiter)
+    return Table(tuple(columns), list(zip(*typed, strict=True)), lines)
+
+
+def _check_header(file: str, header: Row) -> None:
+    names = [name for name in header.cells if name]
+    if len(header.cells) > MAX_COLUMNS:
+        message = f"there are over {MAX_COLUMNS:,} columns, the limit. Leave some out."
+    elif all(map(looks_numeric, names)):
+        message = f'"{names[0]}" is a number, not a column name. Add a first line that names the columns.'
+    elif repeated := [name for name, times in Counter(names).items() if times > 1]:
+        message = f'two columns are named "{repeated[0]}". Rename one.'
+    else:
+        return
+    raise InputError(Problem(message, file, header.line))
+
+
+def _check_length(file: str, row: Row, width: int) -> None:
+    if len(row.cells) > width:
+        message = (
+            f'"{row.cells[width] or row.cells[-1]}" is past the last of the header\'s '
+            f"{count(width, 'column')}. Name every column, and quote cells that hold the delimiter."
+        )
+    elif row.width == 1:
+        message = (
+            f'"{row.cells[0]}" stands alone in a table of {width} columns. '
+            "Delete the line if it is a note, or add its other cells."
+        )
+    else:
+        return
+    raise InputError(Problem(message, file, row.line))
+
+
+def _counts_rows(column: Sequence[str]) -> bool:
+    """Whether this is the unnamed row number that pandas and R write."""
+    return any(all(text == str(row) for row, text in enumerate(column, first)) for first in (0, 1))
+
+
+def write_table(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_spell, columns))
+    writer.writerows(map(_spell, row) for row in rows)
+
+
+def _spell(cell: object) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")
+    if text.lstrip().startswith(_FORMULA_STARTS) and not looks_numeric(text):
+        return "'" + text
+    return text
