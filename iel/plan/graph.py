@@ -1,0 +1,56 @@
+"""What the planner takes and what it gives. Times are seconds from the start of the plan."""
+
+from msgspec import Struct, field
+
+
+class Device(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    cores: int = 1
+    idle_watts: float = 0.0  # Drawn while none of its cores works.
+    busy_until: float = 0.0  # Earlier work holds all its cores until then.
+
+
+class Task(Struct, frozen=True, forbid_unknown_fields=True):
+    """On `c` cores it lasts `seconds / min(c, max_cores)` and draws `watts * c`."""
+
+    id: str
+    seconds: float | dict[str, float]  # A device left out cannot run the task.
+    watts: float | dict[str, float] = 0.0  # On a device left out it draws nothing.
+    max_cores: int = 1
+    min_cores: int = 1
+    release: float = 0.0  # It cannot start earlier.
+
+
+class Edge(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str = field(name="from")
+    target: str = field(name="to")
+    seconds: float = 0.0  # Paid only between different devices.
+
+
+class TaskGraph(Struct, frozen=True, forbid_unknown_fields=True):
+    devices: tuple[Device, ...]
+    tasks: tuple[Task, ...]
+    edges: tuple[Edge, ...] = ()
+
+
+class Slot(Struct, frozen=True, gc=False):
+    """Where and when one task runs."""
+
+    id: str
+    device: str
+    cores: int
+    start: float
+    end: float
+
+
+class Plan(Struct, frozen=True):
+    seconds: float
+    joules: float
+    tasks: tuple[Slot, ...]  # By start; a task always comes after those it depends on.
+
+
+class Front(Struct, frozen=True):
+    planning_seconds: float
+    chosen: int  # An index into `front`. With `unmet`, the plan that comes nearest.
+    front: tuple[Plan, ...]  # From the fastest to the most frugal.
+    unmet: str | None = None  # Says which of the policy's limits no plan meets.
