@@ -1,0 +1,334 @@
+"""The only file that uses libclang: it turns a source into the records of `syntax.py`."""
+
+import ctypes
+import re
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from clang import cindex
+from msgspec.structs import replace
+
+from iel.devices.errors import UnparsedError
+from iel.devices.source import Source
+from iel.devices.syntax import C_NAMES, Function, Kind, Node, Parameter, Space
+
+_Cursor = Any
+_Type = Any
+
+_FLAGS = "-x cl -target spir64 -cl-no-stdinc -nostdinc -w -Xclang -fdeclare-opencl-builtins"
+# Drivers build 1.2 unless told otherwise, and only there does every pointer show its address space.
+_STANDARDS = ("CL1.2", "CL2.0")
+
+_SPACES: dict[int, Space] = {1: "global", 2: "local", 3: "constant"}
+_DTYPES = {
+    "CHAR_S": "int8",
+    "SCHAR": "int8",
+    "UCHAR": "uint8",
+    "SHORT": "int16",
+    "USHORT": "uint16",
+    "INT": "int32",
+    "UINT": "uint32",
+    "LONG": "int64",
+    "ULONG": "uint64",
+    "HALF": "float16",
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "VOID": "void",
+}
+_WHOLE = {"BOOL", "ENUM", "POINTER"} | {kind for kind, dtype in _DTYPES.items() if "int" in dtype}
+_ARRAYS = ("CONSTANTARRAY", "INCOMPLETEARRAY")
+_LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_UNARY_EXPR")
+# In the order of libclang's CXBinaryOperatorKind and CXUnaryOperatorKind.
+_BINARY = "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
+_UNARY = "? x++ x-- ++x --x & * + - ~ ! real imag extension await"
+_EMPTY = Node(Kind.BLOCK)
+
+
+@lru_cache(maxsize=256)
+def parse_signatures(source: Source, extensions: str | None = None) -> dict[str, tuple[Parameter, ...]] | str:
+    """Each kernel's parameters, or else why they are unknown. Function bodies are not looked at."""
+    try:
+        unit = _parse(source, cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES, extensions)
+    except UnparsedError as error:
+        return str(error)
+    kernels: dict[str, tuple[Parameter, ...]] = {}
+    for function in filter(_is_kernel, _functions(unit)):
+        parameters = tuple(_parameter(argument) for argument in function.get_arguments())
+        if all(parameter.name for parameter in parameters):  # A prototype may leave names out.
+            kernels[function.spelling] = parameters
+    return kernels
+
+
+@lru_cache(maxsize=256)
+def parse_functions(source: Source) -> dict[str, Function] | str:
+    """Each function that the source defines, or else why they are unknown."""
+    try:
+        unit = _parse(source, 0, None)
+        return {cursor.spelling: _function(cursor) for cursor in _functions(unit) if cursor.is_definition()}
+    except UnparsedError as error:
+        return str(error)
+    except RecursionError:
+        return f"{source.path}: an expression is nested too deeply to follow"
+
+
+@cache
+def _library() -> Any:
+    """libclang, with the calls that its Python binding leaves out."""
+    library = ctypes.CDLL(cindex.conf.get_filename())
+    for name, argument, result in (
+        ("clang_getCursorBinaryOperatorKind", cindex.Cursor, ctypes.c_int),
+        ("clang_getCursorUnaryOperatorKind", cindex.Cursor, ctypes.c_int),
+        ("clang_Cursor_Evaluate", cindex.Cursor, ctypes.c_void_p),
+        ("clang_EvalResult_getKind", ctypes.c_void_p, ctypes.c_int),
+        ("clang_EvalResult_getAsLongLong", ctypes.c_void_p, ctypes.c_longlong),
+        ("clang_EvalResult_getAsDouble", ctypes.c_void_p, ctypes.c_double),
+        ("clang_EvalResult_dispose", ctypes.c_void_p, None),
+    ):
+        function = getattr(library, name)
+        function.argtypes, function.restype = [argument], result
+    return library
+
+
+@cache
+def _prelude() -> str:
+    names = [name + lanes for name in C_NAMES.values() for lanes in ("", "2", "3", "4", "8", "16")]
+    casts = "".join(f"#define as_{name}(x) __builtin_astype((x), {name})\n" for name in names)
+    return Path(__file__).with_name("prelude.h").read_text(encoding="utf-8") + casts
+
+
+def _parse(source: Source, options: int, extensions: str | None) -> Any:
+    flags = _FLAGS.split()
+    if extensions is not None:
+        flags += ["-Xclang", ",+".join(["-cl-ext=-all", *extensions.split()])]
+    files = [("kernel.cl", (_prelude() + source.text).encode())]
+    reports = []
+    for standard in _STANDARDS:
+        try:
+            unit = cindex.Index.create().parse("kernel.cl", [*flags, f"-cl-std={standard}"], files, options)
+        except (cindex.LibclangError, cindex.TranslationUnitLoadError) as error:
+            raise UnparsedError(f"{source.path}: libclang failed: {error}") from None
+        errors = [item for item in unit.diagnostics if item.severity >= cindex.Diagnostic.Error]
+        if not errors:
+            return unit
+        reports.append("\n".join(f"{_place(error.location)}: {error.spelling}" for error in errors[:10]))
+    raise UnparsedError(reports[0])
+
+
+def _place(location: Any) -> str:
+    """Where `#line` says that the location is."""
+    file, line, column = cindex._CXString(), ctypes.c_uint(), ctypes.c_uint()
+    _library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))
+    return f"{cindex._CXString.from_result(file)}:{line.value}:{column.value}"
+
+
+def _functions(unit: Any) -> list[_Cursor]:
+    return [cursor for cursor in unit.cursor.get_children() if _kind(cursor) == "FUNCTION_DECL"]
+
+
+def _is_kernel(function: _Cursor) -> bool:
+    return any(
+        _kind(part) == "ANNOTATE_ATTR" and part.spelling == "kernel" for part in function.get_children()
+    )
+
+
+def _kind(item: _Cursor | _Type) -> str:
+    try:
+        return str(item.kind.name)
+    except ValueError:  # The binding lacks names for some of the library's kinds.
+        return "HALF" if isinstance(item, cindex.Type) and item._kind_id == 31 else "UNKNOWN"
+
+
+def _space(type_: _Type) -> Space:
+    return _SPACES.get(type_.get_address_space(), "private")
+
+
+def _parameter(cursor: _Cursor) -> Parameter:
+    element = cursor.type.get_canonical()
+    space: Space = "private"
+    const = False
+    if _kind(element) == "POINTER" or _kind(element) in _ARRAYS:
+        element = element.get_pointee() if _kind(element) == "POINTER" else element
+        space = _space(element)
+        const = space == "constant" or element.is_const_qualified()
+    while _kind(element) in _ARRAYS:
+        element = element.element_type
+    width = 1
+    if _kind(element) == "EXTVECTOR":
+        width, element = element.element_count, element.element_type
+    if _kind(element) == "ENUM":
+        element = element.get_declaration().enum_type
+    if _kind(element) == "RECORD" and element.get_size() > 0:
+        dtype = f"V{element.get_size()}"
+    else:
+        dtype = _DTYPES.get(_kind(element)) or re.sub(r"\b(__\w+|const|volatile) ", "", element.spelling)
+    return Parameter(cursor.spelling, space, dtype, width, const)
+
+
+def _function(cursor: _Cursor) -> Function:
+    body = next(child for child in cursor.get_children() if _kind(child) == "COMPOUND_STMT")
+    parameters = {argument.spelling: _variable(argument) for argument in cursor.get_arguments()}
+    return Function(parameters, _lower(body), _is_kernel(cursor))
+
+
+def _node(kind: Kind, cursor: _Cursor, *children: Node, text: str = "") -> Node:
+    """A node that has the cursor's type."""
+    type_ = cursor.type.get_canonical()
+    type_kind = _kind(type_)
+    folds = kind in (Kind.UNARY, Kind.BINARY, Kind.CAST, Kind.BRANCH)
+    node = Node(
+        kind,
+        children,
+        text,
+        lanes=type_.element_count if type_kind == "EXTVECTOR" else 1,
+        whole=type_kind in _WHOLE,
+        constant=folds and all(child.constant for child in children),
+    )
+    if type_kind == "POINTER":
+        return replace(node, size=max(type_.get_pointee().get_size(), 1), space=_space(type_.get_pointee()))
+    return node
+
+
+def _variable(declaration: _Cursor) -> Node:
+    return _node(Kind.VARIABLE, declaration, text=f"{declaration.spelling}@{declaration.hash}")
+
+
+def _number(cursor: _Cursor) -> Node | None:
+    library = _library()
+    result = library.clang_Cursor_Evaluate(cursor)
+    if not result:
+        return None
+    readers = {1: library.clang_EvalResult_getAsLongLong, 2: library.clang_EvalResult_getAsDouble}
+    reader = readers.get(library.clang_EvalResult_getKind(result))
+    number = reader(result) if reader else None
+    library.clang_EvalResult_dispose(result)
+    return None if number is None else replace(_node(Kind.NUMBER, cursor), number=number, constant=True)
+
+
+def _memory(cursor: _Cursor, address: Node) -> Node:
+    """What lies at an address. An array stands for its own address, and is not read."""
+    type_ = cursor.type.get_canonical()
+    if _kind(type_) in _ARRAYS:
+        return address
+    return replace(_node(Kind.MEMORY, cursor, address), size=type_.get_size(), space=_space(type_))
+
+
+def _part(cursor: _Cursor, whole: Node) -> Node:
+    return (
+        _memory(cursor, whole.children[0]) if whole.kind is Kind.MEMORY else _node(Kind.PART, cursor, whole)
+    )
+
+
+def _is_pointer(cursor: _Cursor) -> bool:
+    return _kind(cursor.type.get_canonical()) in ("POINTER", *_ARRAYS)
+
+
+def _lower(cursor: _Cursor) -> Node:
+    kind = _kind(cursor)
+    if kind in _LITERALS:
+        return _number(cursor) or Node(Kind.OTHER)
+    if kind == "DECL_REF_EXPR":
+        return _reference(cursor)
+    parts = [part for part in cursor.get_children() if _is_code(part)]
+    if kind == "CALL_EXPR":
+        return _node(Kind.CALL, cursor, *map(_lower, parts[1:]), text=cursor.spelling)
+    children = tuple(map(_lower, parts))
+    match kind:
+        case "VAR_DECL" if children and _kind(cursor.type.get_canonical()) not in _ARRAYS:
+            return _node(Kind.ASSIGN, cursor, _variable(cursor), children[-1])
+        case "PAREN_EXPR":
+            return children[0]
+        case "UNEXPOSED_EXPR" if len(children) == 1 and _is_swizzle(cursor, parts[0]):
+            return _part(cursor, children[0])
+        case "UNEXPOSED_EXPR" | "CSTYLE_CAST_EXPR" if children:
+            return _node(Kind.CAST, cursor, children[-1])
+        case "MEMBER_REF_EXPR" if children:
+            return _memory(cursor, children[0]) if _is_pointer(parts[0]) else _part(cursor, children[0])
+        case "ARRAY_SUBSCRIPT_EXPR" if any(map(_is_pointer, parts)):
+            operands = children if _is_pointer(parts[0]) else children[::-1]
+            return _memory(cursor, Node(Kind.OFFSET, operands, size=cursor.type.get_size(), whole=True))
+        case "ARRAY_SUBSCRIPT_EXPR":
+            return _part(cursor, children[0])
+        case "UNARY_OPERATOR":
+            return _unary(cursor, children[0])
+        case "BINARY_OPERATOR" | "COMPOUND_ASSIGNMENT_OPERATOR":
+            return _binary(cursor, *children)
+        case "IF_STMT" | "CONDITIONAL_OPERATOR":
+            return _node(Kind.BRANCH, cursor, *(*children, _EMPTY)[:3])
+        case "SWITCH_STMT":
+            chosen = Node(Kind.BINARY, (children[0], Node(Kind.OTHER)), "==")
+            return Node(Kind.BRANCH, (chosen, children[-1], _EMPTY))
+        case "FOR_STMT":
+            return _for_loop(children[:-1], children[-1])
+        case "WHILE_STMT":
+            return Node(Kind.LOOP, children)
+        case "DO_STMT":
+            return Node(Kind.LOOP, children[::-1], "do")
+        case "RETURN_STMT":
+            return Node(Kind.RETURN, children)
+        case "COMPOUND_STMT" | "DECL_STMT":
+            return Node(Kind.BLOCK, children)
+    return Node(Kind.OTHER, children)
+
+
+def _is_code(cursor: _Cursor) -> bool:
+    kind = _kind(cursor)
+    return kind in ("VAR_DECL", "UNKNOWN") or cursor.kind.is_expression() or cursor.kind.is_statement()
+
+
+def _is_swizzle(cursor: _Cursor, operand: _Cursor) -> bool:
+    """libclang shows `v.xy` and implicit casts alike, but a cast covers no more text than its operand."""
+    type_, whole = cursor.type.get_canonical(), operand.type.get_canonical()
+    if _kind(whole) != "EXTVECTOR":
+        return False
+    return _kind(type_) != "EXTVECTOR" or bool(cursor.extent != operand.extent)
+
+
+def _reference(cursor: _Cursor) -> Node:
+    declaration = cursor.referenced
+    if declaration is None:
+        return Node(Kind.OTHER)
+    if _kind(declaration) != "PARM_DECL" and (number := _number(cursor)):
+        return number
+    if _space(cursor.type.get_canonical()) != "private":
+        return _memory(cursor, Node(Kind.NUMBER, number=0, whole=True))
+    return _variable(declaration)
+
+
+def _unary(cursor: _Cursor, operand: Node) -> Node:
+    operator = _UNARY.split()[_library().clang_getCursorUnaryOperatorKind(cursor)]
+    if operator == "*":
+        return _memory(cursor, operand)
+    if operator == "&":
+        if operand.kind is Kind.MEMORY:
+            return _node(Kind.CAST, cursor, operand.children[0])
+        return _node(Kind.ESCAPE, cursor, operand)
+    if operator in ("x++", "x--", "++x", "--x"):
+        one = Node(Kind.NUMBER, number=1, whole=True, constant=True)
+        assignment = _node(Kind.ASSIGN, cursor, operand, one, text=operator[1])
+        return _node(Kind.POSTFIX, cursor, assignment) if operator[0] == "x" else assignment
+    if operator in ("-", "~", "!"):
+        return _node(Kind.UNARY, cursor, operand, text=operator)
+    return operand
+
+
+def _binary(cursor: _Cursor, left: Node, right: Node) -> Node:
+    operator = _BINARY.split()[_library().clang_getCursorBinaryOperatorKind(cursor)]
+    if operator == ",":
+        return Node(Kind.BLOCK, (left, right))
+    if operator.endswith("=") and operator not in ("<=", ">=", "==", "!="):
+        return _node(Kind.ASSIGN, cursor, left, right, text=operator[:-1])
+    return _node(Kind.BINARY, cursor, left, right, text=operator)
+
+
+def _for_loop(header: tuple[Node, ...], body: Node) -> Node:
+    """libclang leaves out the empty parts of the header, so the others are told by their look."""
+    if len(header) < 3:
+        tests = [part.kind not in (Kind.BLOCK, Kind.ASSIGN, Kind.POSTFIX) for part in header]
+        if any(tests):
+            at = tests.index(True)
+            header = (Node(Kind.BLOCK, header[:at]), header[at], Node(Kind.BLOCK, header[at + 1 :]))
+        else:
+            header = (Node(Kind.BLOCK, header[:1]), Node(Kind.OTHER), Node(Kind.BLOCK, header[1:]))
+    start, condition, step = header
+    return Node(Kind.BLOCK, (start, Node(Kind.LOOP, (condition, Node(Kind.BLOCK, (body, step))))))

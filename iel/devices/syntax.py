@@ -1,0 +1,99 @@
+"""Plain records of what a kernel file says, free of libclang."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Literal
+
+from msgspec import Struct
+
+Space = Literal["global", "constant", "local", "private"]
+
+# OpenCL C's name for each of NumPy's.
+C_NAMES = {
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+    "int32": "int",
+    "uint32": "uint",
+    "int64": "long",
+    "uint64": "ulong",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+class Parameter(Struct, frozen=True):
+    """A kernel's parameter. One in any space but "private" is a pointer.
+
+    `dtype` is NumPy's name for one lane of one element: "V12" for a struct of 12 bytes, and "void"
+    for a `void *`. An image, sampler or pipe keeps its OpenCL name, and is not `supported`.
+    """
+
+    name: str
+    space: Space
+    dtype: str
+    width: int = 1
+    const: bool = False
+
+    @property
+    def supported(self) -> bool:
+        return self.dtype in C_NAMES or self.dtype == "void" or self.dtype.removeprefix("V").isdigit()
+
+    @property
+    def declaration(self) -> str:
+        """The parameter as one would write it, such as `__global const float4 *points`."""
+        element = C_NAMES.get(self.dtype, "struct" if self.dtype[1:].isdigit() else self.dtype)
+        element += str(self.width) if self.width > 1 else ""
+        if self.space == "private":
+            return f"{element} {self.name}"
+        const = "const " if self.const and self.space != "constant" else ""
+        return f"__{self.space} {const}{element} *{self.name}"
+
+
+class Kind(Enum):
+    """What a node is. The comments give its children."""
+
+    NUMBER = auto()
+    VARIABLE = auto()
+    MEMORY = auto()  # The address, in bytes.
+    PART = auto()  # The private vector or struct that it is a part of.
+    OFFSET = auto()  # An address and an index, which is scaled by `size`.
+    ESCAPE = auto()  # The variable whose address is taken.
+    CAST = auto()  # The operand.
+    UNARY = auto()  # The operand.
+    BINARY = auto()  # Two operands.
+    ASSIGN = auto()  # The target and the operand. `text` is "+" for `+=` and `++`, and empty for `=`.
+    POSTFIX = auto()  # The assignment that `i++` or `i--` makes.
+    CALL = auto()  # The arguments.
+    BRANCH = auto()  # The condition, and what is done if it holds and if not.
+    LOOP = auto()  # The condition and the body, step included. `text` is "do" if the body comes first.
+    RETURN = auto()  # The value, if any.
+    BLOCK = auto()  # Statements, or the operands of a comma.
+    OTHER = auto()  # Anything; its value is not followed.
+
+
+class Node(Struct, frozen=True):
+    kind: Kind
+    children: tuple["Node", ...] = ()
+    text: str = ""  # An operator, a function's name or a variable's unique key.
+    number: float | None = None
+    lanes: int = 1
+    size: int = 0  # In bytes: of a memory access, or of what a pointer points to.
+    space: Space = "private"  # Of the same.
+    whole: bool = False  # An integer or a pointer.
+    constant: bool = False  # The compiler works it out, so it costs nothing.
+
+    def walk(self) -> Iterator["Node"]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(node.children)
+
+
+class Function(Struct, frozen=True):
+    parameters: dict[str, Node]  # Each one's variable, by name and in order.
+    body: Node
+    is_kernel: bool

@@ -1,0 +1,45 @@
+"""A launch as the cost models see it. Nothing here needs OpenCL."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from pathlib import Path
+
+from iel.devices.errors import UnparsedError
+from iel.devices.features import count_features
+from iel.devices.source import Defines, source_digest
+from iel.workflow.errors import InputError
+
+
+def describe(
+    source: Path,
+    name: str,
+    defines: Defines | None,
+    scalars: Mapping[str, object],
+    global_size: Sequence[int],
+    local_size: Sequence[int] | None,
+    nbytes: int,
+) -> tuple[str, dict[str, float]]:
+    """The subject that a launch's measurements are filed under, and its features.
+
+    `nbytes` is the size of all its buffers, each counted once. Scalars that are not finite numbers
+    are passed over. Raises InputError only if the file cannot be read.
+    """
+    subject = f"{name}@{source_digest(source, defines)}"
+    numbers = {key: float(value) for key, value in scalars.items() if _is_finite(value)}  # type: ignore[arg-type]
+    features = {"items": float(math.prod(global_size)), "bytes": float(nbytes)}
+    features |= {f"arg_{key}": value for key, value in numbers.items()}
+    if local_size:
+        features["local_items"] = float(math.prod(local_size))
+    # A kernel that libclang does not see may exist under a macro that the vendor's compiler sets.
+    with suppress(UnparsedError, InputError):
+        features |= count_features(source, name, defines, numbers, global_size, local_size)
+    return subject, features
+
+
+def _is_finite(value: object) -> bool:
+    try:
+        return isinstance(value, Real) and math.isfinite(value)
+    except OverflowError:
+        return False
