@@ -1,50 +1,170 @@
 """The model library: takes measurements, and predicts time and power."""
 
+import math
 import os
+import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
-from statistics import median
 
-import msgspec
 import platformdirs
+from msgspec import Struct
+from threadpoolctl import ThreadpoolController
 
+from iel.cost import files, store
+from iel.cost.estimator import Estimator
+from iel.cost.history import Fit, History
+from iel.cost.model import Target, candidate_errors
 from iel.cost.records import Measurement, Prediction, Query
+from iel.cost.store import Entry
+from iel.workflow.errors import InputError, Problem
 
-__all__ = ["Library", "Measurement", "Prediction", "Query"]
+__all__ = ["Library", "Measurement", "Prediction", "Query", "Summary"]
+
+# Fits can be made again from the measurements. A release that changes their form takes a new name.
+FITS_FILE = "fits-1.jsonl"
+
+
+class Summary(Struct, frozen=True):
+    """One model. Errors are cross-validated and relative: 0.03 is a mean miss of 3%."""
+
+    subject: str | None  # None for the model of subjects that the device has not run.
+    device: str
+    target: Target
+    kind: str
+    rows: int
+    error: float | None  # One row cannot be cross-validated.
+    candidates: dict[str, float]
 
 
 class Library:
+    """The measurements in a folder as they were on opening it, and those added since."""
+
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or Path(
-            os.environ.get("IEL_MODELS") or platformdirs.user_cache_path("iel") / "models"
-        )
-        self._pairs: dict[tuple[str, str], list[Measurement]] = {}
-        self._unsaved: list[Measurement] = []
-        for path in sorted(self.folder.glob("*.rows.json")):
-            self.add(msgspec.json.decode(path.read_bytes(), type=list[Measurement]))
-        self._unsaved.clear()
+        self.folder = default_folder() if folder is None else folder
+        self._seconds, self._watts = Estimator("seconds"), Estimator("watts")
+        self._writer = uuid.uuid4().hex[:12]
+        self._entries: list[Entry] = []
+        self._learn(store.load(self.folder))
+        self._saved = len(self._entries)
+        fits = {fit.scope: fit for fit in self._read_fits()}
+        for history in self._histories():
+            if history.scope in fits:
+                history.adopt(fits[history.scope])
+        self._saved_fits = self._costly_fits()
 
     def add(self, measurements: Iterable[Measurement]) -> None:
-        for row in measurements:
-            self._pairs.setdefault((row.subject, row.device), []).append(row)
-            self._unsaved.append(row)
+        """Take measurements, oldest first. A feature that is NaN or infinite counts as absent."""
+        rows = [_checked(row) for row in measurements]
+        # Past every stamp seen, so that a host whose clock lags still puts its rows last.
+        first = max(time.time_ns(), self._entries[-1].stamp + 1 if self._entries else 0)
+        self._learn([Entry(stamp, self._writer, row) for stamp, row in enumerate(rows, first)])
 
-    def predict(self, queries: Sequence[Query]) -> list[Prediction | None]:
-        return [self._predict(query) for query in queries]
+    def measurements(self) -> list[Measurement]:
+        return [entry.row for entry in self._entries]
 
-    def _predict(self, query: Query) -> Prediction | None:
-        rows = self._pairs.get((query.subject, query.device))
-        if not rows:
-            return None
-        items = query.features.get("items", 1) or 1
-        seconds = median(row.seconds * items / (row.features.get("items") or items) for row in rows[-3:])
-        return Prediction(seconds, rows[-1].watts, len(rows))
+    def predict(self, queries: Iterable[Query], *, guess: bool = False) -> list[Prediction | None]:
+        """A prediction per query, or None where there is nothing to base one on.
+
+        With `guess`, a new subject that no feature relates to others gets its device's typical figures.
+        """
+        queries = list(queries)
+        with _one_thread():
+            seconds = self._seconds.estimate(queries, guess=guess).tolist()
+            # A device that was measured without a meter does not borrow another's power.
+            metered = [
+                index
+                for index, query in enumerate(queries)
+                if self._watts.knows(query.device) or not self._seconds.knows(query.device)
+            ]
+            power = self._watts.estimate([queries[index] for index in metered], guess=guess).tolist()
+        watts = {index: value for index, value in zip(metered, power, strict=True) if not math.isnan(value)}
+        return [
+            None
+            if math.isnan(seconds[index])
+            else Prediction(
+                seconds[index], watts.get(index), self._seconds.samples(query.subject, query.device)
+            )
+            for index, query in enumerate(queries)
+        ]
+
+    def fit(self) -> list[Summary]:
+        """Bring every model up to date and describe it. `save` then spares later jobs that work."""
+        with _one_thread():
+            return [_summarise(history) for history in self._histories()]
 
     def save(self) -> None:
-        if self._unsaved:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            draft = self.folder / f"{uuid.uuid4().hex}.draft"
-            draft.write_bytes(msgspec.json.encode(self._unsaved))
-            draft.rename(draft.with_suffix(".rows.json"))
-            self._unsaved.clear()
+        if self._saved < len(self._entries):
+            store.append(self.folder, self._entries[self._saved :])
+            self._saved = len(self._entries)
+            longest = max(
+                len(item.entries) for item in self._seconds.histories() if item.scope.subject is not None
+            )
+            store.tidy(
+                self.folder, over_limit=self._saved > store.MAX_ROWS or longest > store.MAX_ROWS_PER_PAIR
+            )
+        if (fits := self._costly_fits()) != self._saved_fits:
+            files.write(self.folder / FITS_FILE, fits)
+            self._saved_fits = fits
+
+    def _learn(self, entries: Sequence[Entry]) -> None:
+        self._entries += entries
+        self._seconds.add(entries)
+        self._watts.add(entry for entry in entries if entry.row.watts is not None)
+
+    def _histories(self) -> Iterator[History]:
+        yield from self._seconds.histories()
+        yield from self._watts.histories()
+
+    def _costly_fits(self) -> list[Fit]:
+        return [history.fit for history in self._histories() if history.fit and history.fit.model.errors]
+
+    def _read_fits(self) -> list[Fit]:
+        path = self.folder / FITS_FILE
+        try:
+            return files.read(
+                path, list[Fit], "Delete it; the models are fitted again from the measurements."
+            )
+        except OSError as error:
+            if error.errno in store.VANISHED:
+                return []
+            raise InputError(Problem(f"cannot be read: {error.strerror}. Delete it.", str(path))) from None
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("IEL_MODELS") or platformdirs.user_cache_path("iel") / "models").expanduser()
+
+
+def _checked(row: Measurement) -> Measurement:
+    for name, value in (("seconds", row.seconds), ("watts", row.watts)):
+        if value is not None and not 0 <= value < math.inf:
+            raise InputError(
+                f'"{row.subject}" on "{row.device}" was measured at {value} {name}. '
+                "A measurement must be finite and not negative."
+            )
+    features = {name: float(value) for name, value in row.features.items() if math.isfinite(value)}
+    # No device runs on 0 W: that is a meter which did not tick.
+    return Measurement(row.subject, row.device, features, float(row.seconds), float(row.watts or 0) or None)
+
+
+def _summarise(history: History) -> Summary:
+    model, scope = history.model(exact=True), history.scope
+    errors = model.errors or candidate_errors(history.sample())
+    relative = {kind: math.expm1(min(error, 100)) for kind, error in errors.items()}
+    rows = len(history.entries)
+    return Summary(
+        scope.subject, scope.device, scope.target, model.kind, rows, relative.get(model.kind), relative
+    )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The planner shares its host with workers, and BLAS would take every core."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
