@@ -1,0 +1,36 @@
+"""Compiles the planner's inner loops.
+
+Numba's cache notices a change only in a function's own file. After editing a compiled function that
+another file calls, delete `iel/solvers/__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Callers own all memory, so reference counting is off. With it, passing a tuple of arrays costs more
+# than scheduling a small graph does, and compiling takes twice as long.
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "no_rewrites": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+}
+
+
+def compiled(function: Function) -> Function:
+    """For functions that Python calls. They cannot allocate arrays."""
+    try:
+        # Numba keeps the code beside the source, or in the user's cache folder if that is read-only.
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:
+        # Neither can be written, so each process compiles anew.
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """For functions that only compiled code calls. They are cached as part of their callers."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
