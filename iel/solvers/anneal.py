@@ -95,7 +95,7 @@ def _answer(arrays: Arrays, genome: Indices, trial: Indices, task: int, other: i
     """A mode for a neighbour: it takes the device that the task left, or follows it, or goes anywhere."""
     left, taken = arrays.device[task, genome[MODES, task]], arrays.device[task, trial[MODES, task]]
     wanted = left if arrays.device[other, genome[MODES, other]] != left else taken
-    count = arrays.mode_count[other]
+    count: int = arrays.mode_count[other]
     first = int(die * count)
     if die < 0.8:
         for offset in range(count):

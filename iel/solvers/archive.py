@@ -95,7 +95,7 @@ def _remove(archive: Archive, entry: int) -> None:
 def _least_useful(archive: Archive) -> int:
     """The entry that alone dominates the least area. Both ends stay, as does the best within each limit."""
     seconds, joules = archive.seconds, archive.joules
-    least, spare = math.inf, archive.size[0] // 2
+    least, spare = math.inf, 1
     for entry in range(1, archive.size[0] - 1):
         if seconds[entry] <= archive.deadline * (1 + ROUNDING) < seconds[entry + 1]:
             continue

@@ -69,7 +69,7 @@ def exact(costs: Costs) -> list[Choice]:
 @compiled
 def _try_modes(arrays: Arrays, state: State, archive: Archive, walk: Walk, allowance: int) -> int:
     """Goes on from where the last call stopped, and returns the steps that it took."""
-    depth, steps = walk.depth[0], np.int64(0)
+    depth, steps = walk.depth[0], _zero()
     while depth >= 0 and steps < STEPS_PER_CALL:
         task = walk.sequence[depth]
         if walk.next_mode[depth] == arrays.mode_count[task]:
@@ -87,7 +87,13 @@ def _try_modes(arrays: Arrays, state: State, archive: Archive, walk: Walk, allow
         else:
             steps += _try_orders(arrays, state, archive, walk, seconds, joules, allowance - steps)
     walk.depth[0] = depth
-    return int(steps)
+    return steps
+
+
+@inner
+def _zero() -> int:
+    """Numba would compile each callee once more for a literal 0."""
+    return int(np.int64(0))
 
 
 @inner
@@ -139,7 +145,7 @@ def _try_orders(
             through = arrays.seconds[parent, modes[parent]] + parents.seconds[link] * apart + walk.tail[task]
             walk.tail[parent] = max(walk.tail[parent], through)
 
-    position = steps = np.int64(0)
+    position = steps = _zero()
     while position >= 0 and steps < allowance:
         if walk.next_task[position] == tasks:
             walk.next_task[position] = 0
@@ -165,7 +171,7 @@ def _try_orders(
             walk.position[task] = tasks
         else:
             position += 1
-    return int(steps)
+    return steps
 
 
 @inner

@@ -11,14 +11,15 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Callers own all memory, so reference counting is off. With it, passing a tuple of arrays costs more
-# than scheduling a small graph does, and compiling takes twice as long.
+# Callers own all memory, so reference counting is off: it would touch every array of a tuple on every
+# call. The other options skip steps of the compiler that these loops do not need.
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_rewrites": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
 }
+_INNER_OPTIONS: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 
 
 def compiled(function: Function) -> Function:
@@ -33,4 +34,4 @@ def compiled(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """For functions that only compiled code calls. They are cached as part of their callers."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **_INNER_OPTIONS)(function))

@@ -1,0 +1,99 @@
+"""Show the plans of a task graph, from the fastest to the most frugal, and choose one."""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+from iel.cli.output import add_json_flag, print_json, print_table
+from iel.formats.frontplot import check_plot_path, write_plot
+from iel.operations.plan import plan_file
+from iel.plan.graph import Front, Plan
+from iel.workflow.errors import Exit, InputError, count
+from iel.workflow.policy import ALGORITHMS, Aggregation, Combine, Evaluator, Goal, Policy
+
+DEVICES_SHOWN = 6
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a *.graph.json file, or a HAIER job graph")
+    # Options that are left out stay None, and `check_policy` judges the rest.
+    add("--algorithm", metavar="A", help=f"{', '.join(ALGORITHMS)} (nsga2)")
+    add("--seed", type=int, metavar="N", help="one seed gives one front (0)")
+    add("--minimize", metavar="GOAL", help=f"{', '.join(get_args(Goal))} (time)")
+    add("--deadline", type=float, metavar="S", help="choose a plan of at most these seconds")
+    add("--max-energy", type=float, metavar="J", help="choose a plan of at most these joules")
+    add("--evaluator", metavar="E", help=f"{', '.join(get_args(Evaluator))} (timeline)")
+    add(
+        "--combine",
+        metavar="TIME,ENERGY",
+        help=f"how the layered evaluator joins each objective: {', '.join(get_args(Aggregation))} (max,sum)",
+    )
+    add("--tasks", action="store_true", help="also list the tasks of the chosen plan")
+    add("--plot", type=Path, metavar="FILE", help="draw the front and the chosen plan (.png, .svg, .pdf)")
+    add_json_flag(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    policy = read_policy(options, Policy())
+    if options.plot:
+        check_plot_path(options.plot)
+    front = plan_file(options.file, policy, lambda text: print(text, file=sys.stderr))
+    if options.plot:
+        write_plot(front, policy, options.plot)
+    if options.json:
+        print_json(front)
+    else:
+        _print_front(front, options.tasks)
+    if front.unmet:
+        sys.stdout.flush()
+        print(front.unmet, file=sys.stderr)
+    return Exit.FAILED if front.unmet else Exit.SUCCESS
+
+
+def read_policy(options: argparse.Namespace, base: Policy) -> Policy:
+    """`base`, with the options that were given laid over it."""
+    given = {key: getattr(options, key) for key in Policy.__struct_fields__}
+    if options.combine is not None:
+        parts = options.combine.replace(" ", "").lower().split(",")
+        if len(parts) != 2:
+            raise InputError(f"--combine {options.combine}: give one for time and one for energy: max,sum.")
+        given["combine"] = Combine(*parts)
+    return Policy(**{key: getattr(base, key) if value is None else value for key, value in given.items()})
+
+
+def _print_front(front: Front, with_tasks: bool) -> None:
+    mark = "nearest" if front.unmet else "chosen"
+    rows = (
+        (number, _figure(plan.seconds), _figure(plan.joules), _spread(plan), mark * (number == front.chosen))
+        for number, plan in enumerate(front.front)
+    )
+    print_table(("plan", "seconds", "joules", "tasks by device", ""), rows)
+    chosen = front.front[front.chosen]
+    if with_tasks:
+        print()
+        print_table(
+            ("task", "device", "cores", "start", "end"),
+            (
+                (slot.id, slot.device, slot.cores, _figure(slot.start), _figure(slot.end))
+                for slot in chosen.tasks
+            ),
+        )
+    print(
+        f"\n{count(len(front.front), 'plan')} of {count(len(chosen.tasks), 'task')}, found in "
+        f"{front.planning_seconds:.2f} s. The {mark} is plan {front.chosen}: "
+        f"{_figure(chosen.seconds)} s, {_figure(chosen.joules)} J."
+    )
+
+
+def _spread(plan: Plan) -> str:
+    used = Counter(slot.device for slot in plan.tasks)
+    if len(used) > DEVICES_SHOWN:
+        return f"on {count(len(used), 'device')}"
+    return ", ".join(f"{device}: {tasks:,}" for device, tasks in sorted(used.items()))
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.0f}" if number >= 1e6 else f"{number:,.6g}"
