@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from iel.devices.errors import UnparsedError
 from iel.devices.source import Source
 from iel.devices.syntax import C_NAMES, Function, Kind, Node, Parameter, Space
+
+MAX_DEPTH = 200
 
 _Cursor = Any
 _Type = Any
@@ -42,6 +44,7 @@ _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_UN
 # In the order of libclang's CXBinaryOperatorKind and CXUnaryOperatorKind.
 _BINARY = "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
 _UNARY = "? x++ x-- ++x --x & * + - ~ ! real imag extension await"
+_LANES = {"x": 0, "y": 1, "z": 2, "w": 3, "s0": 0, "s1": 1, "s2": 2, "s3": 3}
 _EMPTY = Node(Kind.BLOCK)
 
 
@@ -68,8 +71,6 @@ def parse_functions(source: Source) -> dict[str, Function] | str:
         return {cursor.spelling: _function(cursor) for cursor in _functions(unit) if cursor.is_definition()}
     except UnparsedError as error:
         return str(error)
-    except RecursionError:
-        return f"{source.path}: an expression is nested too deeply to follow"
 
 
 @cache
@@ -181,7 +182,7 @@ def _node(kind: Kind, cursor: _Cursor, *children: Node, text: str = "") -> Node:
         children,
         text,
         lanes=type_.element_count if type_kind == "EXTVECTOR" else 1,
-        whole=type_kind in _WHOLE,
+        whole=(_kind(type_.element_type) if type_kind == "EXTVECTOR" else type_kind) in _WHOLE,
         constant=folds and all(child.constant for child in children),
     )
     if type_kind == "POINTER":
@@ -223,7 +224,11 @@ def _is_pointer(cursor: _Cursor) -> bool:
     return _kind(cursor.type.get_canonical()) in ("POINTER", *_ARRAYS)
 
 
-def _lower(cursor: _Cursor) -> Node:
+def _lower(cursor: _Cursor, depth: int = 0) -> Node:
+    # Python's own limit would be met inside a callback from libclang, where it goes unseen.
+    if depth > MAX_DEPTH:
+        raise UnparsedError(f"{_place(cursor.location)}: code is nested over {MAX_DEPTH} levels deep")
+    lower = partial(_lower, depth=depth + 1)
     kind = _kind(cursor)
     if kind in _LITERALS:
         return _number(cursor) or Node(Kind.OTHER)
@@ -231,16 +236,18 @@ def _lower(cursor: _Cursor) -> Node:
         return _reference(cursor)
     parts = [part for part in cursor.get_children() if _is_code(part)]
     if kind == "CALL_EXPR":
-        return _node(Kind.CALL, cursor, *map(_lower, parts[1:]), text=cursor.spelling)
-    children = tuple(map(_lower, parts))
+        return _node(Kind.CALL, cursor, *map(lower, parts[1:]), text=cursor.spelling)
+    children = tuple(map(lower, parts))
     match kind:
         case "VAR_DECL" if children and _kind(cursor.type.get_canonical()) not in _ARRAYS:
             return _node(Kind.ASSIGN, cursor, _variable(cursor), children[-1])
         case "PAREN_EXPR":
             return children[0]
         case "UNEXPOSED_EXPR" if len(children) == 1 and _is_swizzle(cursor, parts[0]):
-            return _part(cursor, children[0])
-        case "UNEXPOSED_EXPR" | "CSTYLE_CAST_EXPR" if children:
+            return replace(_part(cursor, children[0]), number=_lane(cursor))
+        case "INIT_LIST_EXPR" if _kind(cursor.type.get_canonical()) == "EXTVECTOR":
+            return _node(Kind.VECTOR, cursor, *children)
+        case "UNEXPOSED_EXPR" | "CSTYLE_CAST_EXPR" | "COMPOUND_LITERAL_EXPR" if children:
             return _node(Kind.CAST, cursor, children[-1])
         case "MEMBER_REF_EXPR" if children:
             return _memory(cursor, children[0]) if _is_pointer(parts[0]) else _part(cursor, children[0])
@@ -282,6 +289,12 @@ def _is_swizzle(cursor: _Cursor, operand: _Cursor) -> bool:
     if _kind(whole) != "EXTVECTOR":
         return False
     return _kind(type_) != "EXTVECTOR" or bool(cursor.extent != operand.extent)
+
+
+def _lane(swizzle: _Cursor) -> int | None:
+    """The one lane that it picks. Only its text tells, so within a macro there may be no answer."""
+    tokens = [token.spelling for token in swizzle.get_tokens()]
+    return _LANES.get(tokens[2]) if len(tokens) == 3 and tokens[1] == "." else None
 
 
 def _reference(cursor: _Cursor) -> Node:

@@ -34,7 +34,7 @@ def handles() -> dict[str, tuple[Device, "pyopencl.Device"]]:
     platforms, candidates = [], []
     with suppress(cl.Error):
         platforms = cl.get_platforms()
-    for platform in platforms:
+    for platform in dict.fromkeys(platforms):  # A driver that is registered twice is listed twice.
         with suppress(cl.Error):
             label = platform.name, platform.version
             candidates += [(label, handle) for handle in platform.get_devices()]

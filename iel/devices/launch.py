@@ -20,10 +20,10 @@ from iel.devices.arguments import (
     bind,
     whole_numbers,
 )
+from iel.devices.binaries import find_binary, seal
 from iel.devices.driver import cl
 from iel.devices.errors import DeviceError, DeviceLimitError, KernelError
 from iel.devices.programs import (
-    Binary,
     Built,
     Session,
     build_kernel,
@@ -43,6 +43,7 @@ __all__ = [
     "Launched",
     "Local",
     "Timing",
+    "blame",
     "compile_binary",
     "launch",
 ]
@@ -89,10 +90,10 @@ def launch(
     Raises KernelError for the user's faults and DeviceError for the device's. One thread at a
     time may use a device.
     """
-    with _blame(device_id, name):
+    with blame(device_id, name):
         started = perf_counter()
         session = open_session(device_id)
-        built = build_kernel(session, load_source(source, defines), _binary(binary), name)
+        built = build_kernel(session, load_source(source, defines), find_binary(binary), name)
         build = perf_counter() - started
         items, group = _sizes(name, built, global_size, local_size)
         bound = bind(name, built.signature, arguments, items)
@@ -101,14 +102,15 @@ def launch(
 
 
 def compile_binary(device_id: str, source: Path, defines: Defines | None = None) -> bytes:
-    """The driver's own binary of every kernel in the file, for devices of the same model."""
-    with _blame(device_id, source.name):
+    """The content of a `binary` file that holds every kernel of the source, for devices of this model."""
+    with blame(device_id, source.name):
         program = build_program(open_session(device_id), load_source(source, defines), None)
-        return bytes(program.binaries[0])
+        return seal(bytes(program.binaries[0]))
 
 
 @contextmanager
-def _blame(device_id: str, name: str) -> Iterator[None]:
+def blame(device_id: str, name: str) -> Iterator[None]:
+    """Turns whatever goes wrong inside into a KernelError or a DeviceError."""
     try:
         yield
     except InputError as error:
@@ -124,15 +126,6 @@ def _blame(device_id: str, name: str) -> Iterator[None]:
             raise DeviceLimitError(f"{message} Use smaller buffers.") from None
         close_session(device_id)
         raise DeviceError(message) from None
-
-
-def _binary(path: Path | None) -> Binary | None:
-    if path is None:
-        return None
-    try:
-        return Binary(path.absolute(), path.stat().st_ctime_ns)
-    except OSError as error:
-        raise KernelError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
 
 
 def _sizes(name: str, built: Built, global_size: object, local_size: object) -> tuple[Sizes, Sizes | None]:

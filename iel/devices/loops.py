@@ -23,6 +23,7 @@ class Count(NamedTuple):
     operator: str
     step: Node
     steps_first: bool  # As in `while (--n)`.
+    untested: int  # Trips before the counter first moves, as in `do ... while (--n)`.
 
 
 class Shape(NamedTuple):
@@ -59,7 +60,10 @@ def shape_of(loop: Node) -> Shape:
         operator, step = _step(steps[counter.text])
         inputs = (node for part in (limit, step) for node in part.walk())
         if operator and not any(node.kind is Kind.VARIABLE and node.text in writes for node in inputs):
-            counts.append(Count(counter, comparison, limit, operator, step, tested.kind is Kind.ASSIGN))
+            untested = int(loop.text == "do" and tested.kind is not Kind.VARIABLE)
+            counts.append(
+                Count(counter, comparison, limit, operator, step, tested.kind is Kind.ASSIGN, untested)
+            )
     return Shape({variable.text: variable for variable in written}, tuple(counts))
 
 
@@ -79,10 +83,12 @@ def trips_of(shape: Shape, evaluate: Callable[[Node], Value]) -> Trips | None:
             continue
         if count.operator in ("+", "-"):
             step *= (count.counter.size or 1) * (1 if count.operator == "+" else -1)
-            found.append(_linear(count, start + step * count.steps_first, limit, step))
+            trips = _linear(count, start + step * count.steps_first, limit, step)
         else:
-            found.append(_geometric(count, start, limit, step))
-    return min(filter(None, found), default=None)
+            trips = _geometric(count, start, limit, step)
+        if trips:
+            found.append(trips._replace(number=trips.number + count.untested))
+    return min(found, default=None)
 
 
 def _linear(count: Count, start: float, limit: float, step: float) -> Trips | None:

@@ -5,9 +5,14 @@
 #define __kernel __kernel __attribute__((annotate("kernel")))
 #define kernel __kernel
 
-// Without this, Clang declares no `vload4` or `sincos` for global, local or private pointers.
+// Clang declares `vload4`, `sincos` and the newer atomics only for the features that are named here.
 #if __OPENCL_C_VERSION__ < 200
 #define __opencl_c_named_address_space_builtins 1
+#else
+#define __opencl_c_generic_address_space 1
+#define __opencl_c_atomic_order_seq_cst 1
+#define __opencl_c_atomic_scope_device 1
+#define __opencl_c_work_group_collective_functions 1
 #endif
 
 typedef unsigned char uchar;
@@ -33,6 +38,8 @@ IEL_TYPE(double)
 IEL_TYPE(half)
 #endif
 
+int printf(__constant const char *format, ...);
+
 typedef uint cl_mem_fence_flags;
 enum { CLK_LOCAL_MEM_FENCE = 1, CLK_GLOBAL_MEM_FENCE = 2, CLK_IMAGE_MEM_FENCE = 4 };
 enum {
@@ -54,6 +61,7 @@ typedef enum memory_order {
 #endif
 
 #define __IMAGE_SUPPORT__ 1
+#define __OPENCL_VERSION__ __OPENCL_C_VERSION__
 #define NULL 0
 #define CHAR_BIT 8
 #define SCHAR_MAX 127
@@ -77,6 +85,10 @@ typedef enum memory_order {
 #define HUGE_VAL (1.0 / 0.0)
 #define MAXFLOAT __FLT_MAX__
 #define FLT_RADIX 2
+#define FP_ILOGB0 INT_MIN
+#define FP_ILOGBNAN INT_MAX
+#define FLT_MAX_10_EXP __FLT_MAX_10_EXP__
+#define FLT_MIN_10_EXP __FLT_MIN_10_EXP__
 #define FLT_DIG __FLT_DIG__
 #define FLT_MANT_DIG __FLT_MANT_DIG__
 #define FLT_MAX_EXP __FLT_MAX_EXP__
@@ -85,6 +97,8 @@ typedef enum memory_order {
 #define FLT_MIN __FLT_MIN__
 #define FLT_EPSILON __FLT_EPSILON__
 #define DBL_DIG __DBL_DIG__
+#define DBL_MAX_10_EXP __DBL_MAX_10_EXP__
+#define DBL_MIN_10_EXP __DBL_MIN_10_EXP__
 #define DBL_MANT_DIG __DBL_MANT_DIG__
 #define DBL_MAX_EXP __DBL_MAX_EXP__
 #define DBL_MIN_EXP __DBL_MIN_EXP__

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from iel.devices import vendors
+from iel.devices.binaries import Binary, read_binary
 from iel.devices.clang import parse_signatures
 from iel.devices.driver import cl
 from iel.devices.errors import DeviceError, KernelError
@@ -19,9 +20,6 @@ from iel.devices.source import Source
 from iel.devices.syntax import C_NAMES, Parameter, Space
 from iel.workflow.device import Device
 from iel.workflow.errors import suggest
-from iel.workflow.text import read_bytes
-
-MAX_BINARY_BYTES = 2**30
 
 _DTYPES = {c_name: dtype for dtype, c_name in C_NAMES.items()}
 _SPACES: dict[int, Space] = {
@@ -36,11 +34,6 @@ class Session(Struct, frozen=True, eq=False):
     handle: cl.Device
     context: cl.Context
     queue: cl.CommandQueue
-
-
-class Binary(Struct, frozen=True):
-    path: Path
-    changed_ns: int  # So that a file that was written again is loaded again.
 
 
 class Built(Struct, frozen=True):
@@ -74,6 +67,10 @@ def close_session(device_id: str) -> None:
     build_program.cache_clear()
 
 
+def kernel_names(program: cl.Program) -> list[str]:
+    return [name for name in str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";") if name]
+
+
 @lru_cache(maxsize=64)
 def build_program(session: Session, source: Source, binary: Binary | None) -> cl.Program:
     if binary is not None:
@@ -100,7 +97,7 @@ def _build(program: cl.Program, options: list[str]) -> cl.Program:
 
 
 def _load(session: Session, path: Path) -> cl.Program:
-    content = read_bytes(path, MAX_BINARY_BYTES)
+    content = read_binary(path)
     try:
         return _build(cl.Program(session.context, [session.handle], [content]), [])
     except cl.Error as error:
@@ -116,7 +113,7 @@ def _load(session: Session, path: Path) -> cl.Program:
 @lru_cache(maxsize=256)
 def build_kernel(session: Session, source: Source, binary: Binary | None, name: str) -> Built:
     program = build_program(session, source, binary)
-    names = [found for found in str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";") if found]
+    names = kernel_names(program)
     if name not in names:
         raise KernelError(str(missing_kernel(binary.path if binary else source.path, name, names)))
     kernel = cl.Kernel(program, name)

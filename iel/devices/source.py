@@ -90,7 +90,10 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def _blank_comment(match: re.Match[str]) -> str:
-    return re.sub(r"[^\n]", " ", match[0]) if match[0].startswith("/") else match[0]
+    """Blanks keep lines and columns where they were."""
+    if not match[0].startswith("/"):
+        return match[0]
+    return "\n".join(" " * len(line) for line in match[0].split("\n"))
 
 
 def _line_directive(path: Path, number: int) -> str:

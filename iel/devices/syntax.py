@@ -58,7 +58,8 @@ class Kind(Enum):
     NUMBER = auto()
     VARIABLE = auto()
     MEMORY = auto()  # The address, in bytes.
-    PART = auto()  # The private vector or struct that it is a part of.
+    PART = auto()  # The private vector or struct that it is a part of. `number` is its lane, if known.
+    VECTOR = auto()  # The lanes, or shorter vectors.
     OFFSET = auto()  # An address and an index, which is scaled by `size`.
     ESCAPE = auto()  # The variable whose address is taken.
     CAST = auto()  # The operand.
@@ -82,7 +83,7 @@ class Node(Struct, frozen=True):
     lanes: int = 1
     size: int = 0  # In bytes: of a memory access, or of what a pointer points to.
     space: Space = "private"  # Of the same.
-    whole: bool = False  # An integer or a pointer.
+    whole: bool = False  # An integer, a vector of them, or a pointer.
     constant: bool = False  # The compiler works it out, so it costs nothing.
 
     def walk(self) -> Iterator["Node"]:

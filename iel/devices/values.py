@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 COMPARISONS: dict[str, Callable[[float, float], bool]] = {
@@ -40,6 +40,7 @@ class Value(NamedTuple):
     mean: float | None = None  # Over work-items and turns of loops.
     stride: float | None = None  # From one work-item to its neighbour in the first dimension.
     exact: bool = False  # It is `mean` everywhere and always.
+    lanes: tuple["Value", ...] = ()  # Of a vector whose lanes are followed one by one.
 
 
 UNKNOWN = Value()
@@ -57,6 +58,15 @@ def opaque(*operands: Value) -> Value:
     return UNIFORM if all(operand.stride == 0 for operand in operands) else UNKNOWN
 
 
+def vector(lanes: Sequence[Value]) -> Value:
+    return Value(None, opaque(*lanes).stride, lanes=tuple(lanes))
+
+
+def lane(value: Value, index: int) -> Value:
+    """A value without lanes is the same in all of them."""
+    return value.lanes[index] if index < len(value.lanes) else value._replace(lanes=())
+
+
 def either(first: Value, second: Value) -> Value:
     """One of two values. Neighbours are taken to choose alike, as they do away from the edges."""
     if first == second:
@@ -72,6 +82,9 @@ def truncate(value: Value) -> Value:
 
 def combine(symbol: str, left: Value, right: Value, whole: bool) -> Value:
     """`left symbol right`, for C's binary operators and for "min" and "max"."""
+    if left.lanes or right.lanes:
+        indices = range(len(left.lanes or right.lanes))
+        return vector([combine(symbol, lane(left, index), lane(right, index), whole) for index in indices])
     if symbol in ("<<", ">>"):
         factor = Value(None, right.stride and None)
         if right.mean is not None and right.stride == 0 and 0 <= right.mean < 64:
@@ -88,7 +101,7 @@ def combine(symbol: str, left: Value, right: Value, whole: bool) -> Value:
         mean = function(left.mean, right.mean)
     if exact:
         return truncate(known(mean)) if whole else known(mean)
-    return Value(known(mean).mean, _stride(symbol, left, right, whole))
+    return Value(known(mean).mean, known(_stride(symbol, left, right, whole)).mean)
 
 
 def _stride(symbol: str, left: Value, right: Value, whole: bool) -> float | None:

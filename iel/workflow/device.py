@@ -46,5 +46,7 @@ def matches(device: Device, wanted: str | None) -> bool:
     pattern = (wanted or "").strip().casefold()
     if pattern in get_args(DeviceType):
         return device.type == pattern
+    if "/" in pattern and device.id.casefold().rpartition("#")[0] == pattern:
+        return False  # It is the whole id of this device's first twin.
     text = (device.id if "/" in pattern or "#" in pattern else device.name).casefold()
     return pattern in text or fnmatchcase(text, pattern)
