@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cache
 
 from iel.plan.costs import MAX_WIDTHS, Choice, Costs, core_counts, tabulate
-from iel.plan.faults import MAX_CORES
 from iel.plan.front import choose, pareto
 from iel.plan.graph import Device, Front, Task, TaskGraph
 from iel.plan.heft import heft
@@ -15,6 +14,7 @@ from iel.workflow.errors import InputError
 from iel.workflow.policy import Policy, check_policy
 
 EXACT_TASKS = 12
+EXACT_CHOICES = 4_096
 EXACT_ASSIGNMENTS = 100_000_000
 
 Algorithm = Callable[[Costs, Policy, float], list[Choice]]
@@ -32,7 +32,7 @@ def plan(graph: TaskGraph, policy: Policy, effort: float = 1.0) -> Front:
     began = time.perf_counter()
     if policy.algorithm == "exact":
         _check_small(graph)
-    costs = tabulate(graph, MAX_CORES if policy.algorithm == "exact" else MAX_WIDTHS)
+    costs = tabulate(graph, EXACT_CHOICES if policy.algorithm == "exact" else MAX_WIDTHS)
     elapsed = time.perf_counter() - began
 
     algorithm = _load(policy) if graph.tasks else _heft
@@ -98,10 +98,15 @@ def _check_small(graph: TaskGraph) -> None:
             f'the algorithm "exact" has a limit of {EXACT_TASKS} tasks, and the graph has '
             f"{len(graph.tasks):,}. {remedy}"
         )
-    tabulate(graph)  # Faults come first: the count below trusts the numbers of cores.
-    ways = math.prod(sum(len(core_counts(task, device)) for device in graph.devices) for task in graph.tasks)
-    if ways > EXACT_ASSIGNMENTS:
+    tabulate(graph)  # Faults come first: the counts below trust the numbers of cores.
+    choices = [sum(len(core_counts(task, device)) for device in graph.devices) for task in graph.tasks]
+    if max(choices, default=0) > EXACT_CHOICES:
+        raise InputError(
+            f'the algorithm "exact" has a limit of {EXACT_CHOICES:,} choices of device and cores for a task, '
+            f"and one has {max(choices):,}. {remedy}"
+        )
+    if math.prod(choices) > EXACT_ASSIGNMENTS:
         raise InputError(
             f'the algorithm "exact" has a limit of {EXACT_ASSIGNMENTS:,} ways to give the tasks their '
-            f"devices and cores, and the graph has {ways:.3g}. {remedy}"
+            f"devices and cores, and the graph has {math.prod(choices):.3g}. {remedy}"
         )
