@@ -34,19 +34,18 @@ def library_predictions(train: Sequence[Measurement], test: Sequence[Measurement
 
 
 def xgboost_predictions(train: Sequence[Measurement], test: Sequence[Measurement]) -> np.ndarray:
-    """Trees on the features and on one column for each device and kernel."""
-    from sklearn.feature_extraction import DictVectorizer
+    """Trees on the features, and on a number for each kernel and each device."""
     from xgboost import XGBRegressor
 
-    def described(rows: Sequence[Measurement]) -> list[dict]:
-        return [{**row.features, "kernel": row.subject, "device": row.device} for row in rows]
+    rows = [*train, *test]
+    kernels = np.unique([row.subject for row in rows], return_inverse=True)[1]
+    devices = np.unique([row.device for row in rows], return_inverse=True)[1]
+    matrix = np.column_stack([kernels, devices, [list(row.features.values()) for row in rows]])
 
     def boosted(targets: np.ndarray) -> np.ndarray:
-        model = XGBRegressor(n_estimators=300, learning_rate=0.1, n_jobs=1, random_state=0)
-        return model.fit(known, targets).predict(asked)
+        model = XGBRegressor(n_estimators=400, max_depth=8, learning_rate=0.1, n_jobs=1, random_state=0)
+        return model.fit(matrix[: len(train)], targets).predict(matrix[len(train) :])
 
-    encoder = DictVectorizer()
-    known, asked = encoder.fit_transform(described(train)), encoder.transform(described(test))
     seconds = np.exp(boosted(np.log([row.seconds for row in train])))
     metered = train[0].watts is not None
     watts = boosted(np.array([row.watts for row in train])) if metered else np.full(len(test), np.nan)

@@ -1,6 +1,7 @@
 """Fit, list and query the models that predict time and power."""
 
 import argparse
+import io
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -43,12 +44,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Tables are read as UTF-8, whatever the locale.
     options.action(options)
     return Exit.SUCCESS
 
 
 def _fit(options: argparse.Namespace) -> None:
     fitted = models.fit(options.table, options.models)
+    _warn(options.table, fitted.notes)
     if options.json:
         print_json(fitted)
         return
@@ -76,11 +80,7 @@ def _overview(summaries: Sequence[Summary]) -> list[tuple[str, ...]]:
 
 def _predict(options: argparse.Namespace) -> None:
     predicted = models.predict(options.table, options.models)
-    if predicted.absent:
-        print(
-            f"{options.table}: no numbers for {', '.join(predicted.absent)}; their usual values are assumed.",
-            file=sys.stderr,
-        )
+    _warn(options.table, predicted.notes)
     if options.json:
         print_json({"rows": [dict(zip(predicted.columns, row, strict=True)) for row in predicted.rows]})
     else:
@@ -107,6 +107,11 @@ def _list(options: argparse.Namespace) -> None:
             for item in summaries
         ]
         print_table(("Subject", "Device", "Target", "Kind", "Rows", "Error"), rows)
+
+
+def _warn(table: Path, notes: Sequence[str]) -> None:
+    for note in notes:
+        print(f"{table}: {note}", file=sys.stderr)
 
 
 def _percent(error: float | None) -> str:

@@ -28,11 +28,12 @@ class Axes(Struct, frozen=True):
         """Without `arguments`, leave out `arg_*`, which mean different things to different subjects."""
         names = sorted({name for row in rows for name in row if arguments or not is_argument(name)} - {WORK})
         raw = _matrix(rows, names)
-        usual = [float(np.median(column[~np.isnan(column)])) for column in raw.T]
+        usual = (np.nanmedian if np.isnan(raw).any() else np.median)(raw, axis=0).tolist()
         if "items" in names and any(name in names for name in PER_ITEM_COUNTS):
             names.append(WORK)
             usual.append(0.0)
-        raw = _complete(_matrix(rows, names), names, usual)
+            raw = np.column_stack([raw, np.zeros(len(raw))])
+        raw = _complete(raw, names, usual)
         smallest = np.where(raw == 0, LARGEST, np.abs(raw)).min(axis=0).clip(1 / LARGEST, None)
         units = np.where((raw > 0).all(axis=0), smallest / 1000, np.minimum(smallest, 1.0))
         scaled = np.arcsinh(raw / (2 * units))

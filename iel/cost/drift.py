@@ -3,23 +3,28 @@
 import numpy as np
 
 from iel.cost.axes import Floats
+from iel.cost.trend import fit_power_law
 
 LEAST_CHANGE = 0.15  # In log units. Smaller changes are followed only as new rows outnumber the old.
 
 
-def at_present_pace(points: Floats, logs: Floats, residuals: Floats) -> Floats:
+def at_present_pace(points: Floats, logs: Floats, size: int | None) -> Floats:
     """`logs`, in order of measurement, with those before each lasting change moved by that change.
 
     A change takes two launches in a row that differ in the same way from like launches before them. One
     slow launch is a hiccup, and a slow launch of a new size says something about that size.
     """
-    logs, residuals = logs.copy(), residuals.copy()
+    lowest, highest = np.minimum.accumulate(points)[:-1], np.maximum.accumulate(points)[:-1]
+    familiar = ((points[1:] > lowest - 1e-9) & (points[1:] < highest + 1e-9)).all(axis=1)
+    comparable = familiar[:-1] & familiar[1:]
+    if not (comparable & (np.abs(np.diff(logs))[:-1] > LEAST_CHANGE)).any():
+        return logs
+    logs = logs.copy()
+    residuals = logs - fit_power_law(points, logs, size).predict(points)
     jumps = np.abs(np.diff(residuals))
     threshold = max(LEAST_CHANGE, 5 * np.sort(jumps)[(len(jumps) - 1) // 2])
-    for start in np.flatnonzero(jumps[:-1] > threshold) + 1:
+    for start in np.flatnonzero(comparable & (jumps[:-1] > threshold)) + 1:
         earlier, later = points[:start], points[start : start + 3]
-        if (later[:2] < earlier.min(axis=0) - 1e-9).any() or (later[:2] > earlier.max(axis=0) + 1e-9).any():
-            continue
         changes = np.array(
             [
                 residual - _usual(earlier, residuals[:start], point)

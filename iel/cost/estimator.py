@@ -12,7 +12,7 @@ from iel.cost.history import History, Scope
 from iel.cost.model import Target, launch_overhead
 from iel.cost.records import Query
 from iel.cost.store import Entry
-from iel.cost.transfer import Bridge, carry_over
+from iel.cost.transfer import Bridge, carry_over, with_twins
 
 MAX_OTHER_DEVICES = 12
 MAX_OVERHEAD_WITNESSES = 15
@@ -74,7 +74,8 @@ class Estimator:
     def _known_subject(self, subject: str, device: str, calls: bool, rows: Sequence[Features]) -> Floats:
         measured = self._by_subject[subject]
         if device in measured:
-            return measured[device].predict(rows)
+            twins = [history for name, history in measured.items() if name != device]
+            return with_twins(measured[device], twins[:MAX_OTHER_DEVICES], rows)
         others = sorted(measured.values(), key=lambda history: -len(history.entries))[:MAX_OTHER_DEVICES]
         bridged = [
             (other, bridge) for other in others if (bridge := self._bridge(other.scope.device, device))

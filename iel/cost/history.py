@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from iel.cost.axes import Features, Floats
 from iel.cost.drift import LEAST_CHANGE
-from iel.cost.model import ROWS_FOR_LEARNERS, Model, Sample, Target, fit_model
+from iel.cost.model import ROWS_FOR_LEARNERS, Model, Sample, Target, candidate_errors, fit_model
+from iel.cost.records import Launch, launch_of
 from iel.cost.store import Entry, newest_of_pair
 
 GROWTH = 1.5  # Refitting as the rows grow by this factor keeps its total cost in proportion to them.
@@ -41,6 +42,8 @@ class History:
         self.fit: Fit | None = None
         self._overhead = overhead
         self._checked = 0
+        self._launches: dict[Launch, float] = {}
+        self._indexed = 0
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -64,6 +67,21 @@ class History:
         self._checked = rows
         return self.fit.model
 
+    def validated(self) -> Model:
+        """The model of every row, with its errors even where it was too small to be chosen by them."""
+        model = self.model(exact=True)
+        if self.fit is not None and not model.errors:
+            model = structs.replace(model, errors=candidate_errors(self.sample()))
+            self.fit = structs.replace(self.fit, model=model)
+        return model
+
+    def launches(self) -> dict[Launch, float]:
+        """The logarithm of the latest measurement of each launch."""
+        sample = self._sample(self.entries[self._indexed :])
+        self._launches.update(zip(map(launch_of, sample.rows), sample.logs.tolist(), strict=True))
+        self._indexed = len(self.entries)
+        return self._launches
+
     def sample(self) -> Sample:
         if self.scope.subject is None:
             return self._sample(self.entries)
@@ -83,7 +101,7 @@ class History:
         if fit.rows < ROWS_FOR_LEARNERS or rows >= GROWTH * fit.rows:
             return True
         if self.scope.subject is None:
-            return len(self.subjects) >= 1.25 * fit.subjects
+            return len(self.subjects) >= GROWTH * fit.subjects
         return rows - fit.rows >= MAX_ROWS_OF_ONE_SUBJECT or self._surprised(fit)
 
     def _surprised(self, fit: Fit) -> bool:

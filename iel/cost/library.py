@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 from iel.cost import files, store
 from iel.cost.estimator import Estimator
 from iel.cost.history import Fit, History
-from iel.cost.model import Target, candidate_errors
+from iel.cost.model import Target
 from iel.cost.records import Measurement, Prediction, Query
 from iel.cost.store import Entry
 from iel.workflow.errors import InputError, Problem
@@ -150,9 +150,8 @@ def _checked(row: Measurement) -> Measurement:
 
 
 def _summarise(history: History) -> Summary:
-    model, scope = history.model(exact=True), history.scope
-    errors = model.errors or candidate_errors(history.sample())
-    relative = {kind: math.expm1(min(error, 100)) for kind, error in errors.items()}
+    model, scope = history.validated(), history.scope
+    relative = {kind: math.expm1(min(error, 100)) for kind, error in model.errors.items()}
     rows = len(history.entries)
     return Summary(
         scope.subject, scope.device, scope.target, model.kind, rows, relative.get(model.kind), relative

@@ -21,9 +21,8 @@ FitCorrection = Callable[[Floats, Floats], Correction]
 ROWS_FOR_LEARNERS = 12
 MAX_TRAINING_ROWS = 1500
 WORTHWHILE = 0.97  # A more complex candidate must bring the error below this share of the best so far.
-MOST_OVERHEAD = 0.95
-POOL_NOISE = 0.3
-LAUNCH_SPAN = 1.0
+NEGLIGIBLE = 0.002
+MOST_OVERHEAD = 0.95  # Some of any launch is presumed to grow with its size.
 LOG_LIMIT = 60.0  # Keeps the wildest extrapolation finite and above zero.
 
 
@@ -40,7 +39,7 @@ class Metric(Struct, frozen=True):
     """Places points so that distance means unlikeness."""
 
     static: list[bool]  # A trait of the subject, such as an operation count, and not of its launch.
-    scales: list[float]
+    scales: list[float]  # 0 leaves out a feature that never varied.
 
     @classmethod
     def of(cls, axes: Axes, points: Floats, static: NDArray[np.bool_]) -> "Metric":
@@ -48,7 +47,7 @@ class Metric(Struct, frozen=True):
         spans = np.ptp(placed, axis=0)
         launch = ~static & (spans > 1e-9)
         scales = np.zeros(len(static))
-        scales[launch] = LAUNCH_SPAN / (spans[launch] * launch.sum())
+        scales[launch] = 1 / (spans[launch] * launch.sum())
         if static.any():
             # One scale for all traits: standardising each would magnify the rarest operations.
             sample = placed[:: 1 + len(placed) // 100, static]
@@ -60,7 +59,7 @@ class Metric(Struct, frozen=True):
         inside = axes.clamp(points) - axes.low
         # Whether a kernel uses an operation at all says more than 1,000 uses against 4,000.
         traits = np.log1p(inside) + np.minimum(2 * inside, 1) * np.equal(axes.low, 0)
-        placed: Floats = np.where(self.static, traits, inside) * self.scales
+        placed: Floats = (np.where(self.static, traits, inside) * self.scales)[:, np.flatnonzero(self.scales)]
         return placed
 
 
@@ -97,14 +96,14 @@ def fit_model(sample: Sample, overhead: Callable[[], float | None] = lambda: Non
     best = int(np.argmin(misses))
     trend = _with_overhead(sample, axes, trends[best](points, logs), points, overhead)
     errors = {"linear": misses[best]}
-    if not np.ptp(points, axis=0).any():
+    metric = Metric.of(axes, points, static)
+    if not any(metric.scales):
         return Model(target, axes, trend, errors=errors)
 
-    metric = Metric.of(axes, points, static)
     placed = metric.place(axes, points)
     learners: dict[str, FitCorrection] = {
         "elasticnet": fit_elasticnet,
-        "gaussian-process": partial(fit_gaussian_process, noise=POOL_NOISE if owners.any() else 0.03),
+        "gaussian-process": partial(fit_gaussian_process, noise=0.3 if owners.any() else 0.03),
         "xgboost": fit_xgboost,
     }
     kind = "linear"
@@ -115,7 +114,7 @@ def fit_model(sample: Sample, overhead: Callable[[], float | None] = lambda: Non
             guess[held] += learn(placed[~held], (logs - fitted)[~held]).predict(placed[held])
             corrected.append(guess)
         errors[name] = _error(logs, folds, corrected)
-        if errors[name] < WORTHWHILE * errors[kind]:
+        if errors[name] < WORTHWHILE * errors[kind] - NEGLIGIBLE:
             kind = name
     if kind == "linear":
         return Model(target, axes, trend, errors=errors)
@@ -153,8 +152,7 @@ def _prepare(sample: Sample) -> tuple[Axes, Floats, Floats, Labels]:
     axes = Axes.of(rows, arguments=sample.subjects is None)
     points = axes.encode(rows)
     if sample.subjects is None and len(rows) > 2:
-        trend = fit_power_law(points, logs, axes.size_column() if sample.target == "seconds" else None)
-        logs = at_present_pace(points, logs, logs - trend.predict(points))
+        logs = at_present_pace(points, logs, axes.size_column() if sample.target == "seconds" else None)
     return axes, points, logs, owners
 
 
@@ -212,7 +210,7 @@ def _folds(points: Floats, owners: Labels) -> list[NDArray[np.bool_]]:
         groups = np.unique(points, axis=0, return_inverse=True)[1].ravel()
     if not groups.any():
         groups = np.arange(len(points))
-    labels = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % (5 if owners.any() else 4)
+    labels = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % (5 if owners.any() else 3)
     return [labels == label for label in np.unique(labels)]
 
 

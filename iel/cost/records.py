@@ -1,6 +1,15 @@
 """What goes into the model library, and what comes out."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
+
+Launch = frozenset[tuple[str, float]]
+
+
+def launch_of(features: Mapping[str, float]) -> Launch:
+    """Equal for repeats of one launch."""
+    return frozenset(features.items())
 
 
 class Query(Struct, frozen=True):

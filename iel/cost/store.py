@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from iel.cost import files
-from iel.cost.records import Measurement
+from iel.cost.records import Launch, Measurement, launch_of
 from iel.workflow.errors import InputError, Problem
 
 MAX_ROWS = 100_000
@@ -71,10 +71,10 @@ def newest_of_pair(entries: Sequence[Entry], limit: int) -> list[Entry]:
     """Launches take turns to keep a row, so that many repeats of one size push out no other size."""
     if len(entries) <= limit:
         return list(entries)
-    repeats: dict[frozenset[tuple[str, float]], int] = defaultdict(int)
+    repeats: dict[Launch, int] = defaultdict(int)
     ranked = []
     for age, entry in enumerate(reversed(entries)):
-        launch = frozenset(entry.row.features.items())
+        launch = launch_of(entry.row.features)
         repeats[launch] += 1
         ranked.append((0 if age < limit // 2 else repeats[launch], age))
     return [entries[-1 - age] for age in sorted((age for _, age in sorted(ranked)[:limit]), reverse=True)]

@@ -1,4 +1,4 @@
-"""Carries what is known of a subject on some devices over to a device that has not run it."""
+"""Carries what is known of a subject on some devices over to another."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from iel.cost.axes import Features, Floats
 from iel.cost.history import History
+from iel.cost.records import launch_of
 
 MAX_SHARED_SUBJECTS = 60
+LEAST_SHARED_LAUNCHES = 5
+MAX_SHARED_LAUNCHES = 100
 _LIKENESS = 0.5  # In log units: launches this much longer or shorter still count as alike.
 
 
@@ -46,4 +49,31 @@ def carry_over(sources: Sequence[tuple[History, Bridge]], rows: Sequence[Feature
     """The sources' answers, of which those from devices most like the destination count most."""
     carried = np.array([bridge.carry(history.predict(rows)) for history, bridge in sources])
     logs: Floats = np.average(carried[:, 0], axis=0, weights=carried[:, 1] ** -3.0)
+    return logs
+
+
+def with_twins(history: History, others: Sequence[History], rows: Sequence[Features]) -> Floats:
+    """The history's predictions, except for new launches that a device which moves in step has run.
+
+    When time depends on the data, no model of the features follows it, but a like device does.
+    """
+    logs = history.predict(rows)
+    if not others or len(history.entries) < LEAST_SHARED_LAUNCHES:
+        return logs
+    own = history.launches()
+    asked = [(index, launch) for index, launch in enumerate(map(launch_of, rows)) if launch not in own]
+    best = np.full(len(rows), np.inf)
+    for other in others:
+        theirs = other.launches()
+        wanted = [(index, launch) for index, launch in asked if launch in theirs]
+        shared = [launch for launch in own if launch in theirs][-MAX_SHARED_LAUNCHES:] if wanted else []
+        if len(shared) < LEAST_SHARED_LAUNCHES:
+            continue
+        here, there = np.array([(own[launch], theirs[launch]) for launch in shared]).T
+        scatter = np.std(here - history.predict([dict(launch) for launch in shared]))
+        disagreement = np.std(here - there)
+        if disagreement < 0.5 * scatter:
+            for index, launch in wanted:
+                if disagreement < best[index]:
+                    best[index], logs[index] = disagreement, theirs[launch] + np.mean(here - there)
     return logs

@@ -2,13 +2,15 @@
 
 import numpy as np
 from msgspec import Struct, structs
+from numpy.typing import NDArray
 
 from iel.cost.axes import PER_ITEM_COUNTS, WORK, Axes, Floats
 
 LEAST_NOISE = 0.01  # In log units, so about 1%.
 SLOPE_SPREAD = 0.5  # How far an exponent is expected to lie from its presumed value.
-OVERHEAD_SPREAD = 3.0
-STEPS = 20
+OVERHEAD_SPREAD = 20.0  # Wide: the overhead may be all of the time, or none of it.
+STARTING_NOISE = 0.1
+STEPS = 24
 
 
 class Trend(Struct, frozen=True):
@@ -51,22 +53,25 @@ def fit_power_law(points: Floats, logs: Floats, size: int | None, free: Floats |
     prior = np.concatenate([[overhead, start], powers[varies]])
     precision = np.concatenate([[OVERHEAD_SPREAD**-2, 1e-2], np.full(varies.sum(), SLOPE_SPREAD**-2)])
     theta = prior.copy()
-    for _ in range(STEPS):
+    # Plain least squares come first: a robust fit from a poor start would write off the steepest rows.
+    robust = False
+    for number in range(STEPS):
         growth = design @ theta[1:] + fixed
         fitted = np.logaddexp(theta[0], growth)
         share = np.exp(growth - fitted)
         residuals = logs - fitted
-        noise = _noise(residuals)
-        weights = 1 / (noise**2 + residuals**2 / 4)  # Cauchy: one hiccup does not bend the trend.
+        noise = _noise(residuals) if robust else STARTING_NOISE
+        weights = 1 / (noise**2 + robust * residuals**2 / 6)  # Cauchy: one hiccup does not bend the trend.
         jacobian = np.column_stack([1 - share, design * share[:, None]])
         weighted = jacobian.T * weights
         step = np.linalg.solve(
             weighted @ jacobian + np.diag(precision), weighted @ residuals - precision * (theta - prior)
         )
-        stride = np.abs(step).max()
-        theta += step / max(1.0, stride)
-        if stride < 0.01:
+        theta += step / max(1.0, np.abs(step).max())
+        settled = np.abs(jacobian @ step).max() < 0.1 * noise
+        if settled and robust:
             break
+        robust = robust or settled or number >= STEPS // 2
     powers[varies] = theta[2:]
     return Trend([float(theta[0]), float(theta[1] - centre @ powers)], [[0.0] * width, powers.tolist()])
 
@@ -83,7 +88,7 @@ def _recent_middle(values: Floats) -> float:
     return float(0.25 * values[0] + 0.75 * values[1] if len(values) == 2 else np.median(values))
 
 
-def _presumed_powers(points: Floats, logs: Floats, size: int | None, varies: np.ndarray) -> Floats:
+def _presumed_powers(points: Floats, logs: Floats, size: int | None, varies: NDArray[np.bool_]) -> Floats:
     powers = np.zeros(points.shape[1])
     if size is not None:
         powers[size] = 1.0

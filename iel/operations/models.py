@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,13 +28,14 @@ class Fitted(Struct, frozen=True):
     added: int  # The other rows were in the library already.
     features: list[str]
     ignored: list[str]
+    notes: list[str]
     models: list[Summary]
 
 
 class Predicted(Struct, frozen=True):
     columns: list[str]
     rows: list[tuple[Cell, ...]]
-    absent: list[str]  # Features that the measurements have and the table lacks.
+    notes: list[str]
 
 
 def fit(path: Path, folder: Path | None) -> Fitted:
@@ -51,7 +53,8 @@ def fit(path: Path, folder: Path | None) -> Fitted:
     library.save()  # A folder that cannot be written is refused before the slow part.
     models = library.fit()
     library.save()
-    return Fitted(str(library.folder), len(rows), len(new), sheet.features, sheet.ignored, models)
+    notes = _near_twins(rows, library.measurements())
+    return Fitted(str(library.folder), len(rows), len(new), sheet.features, sheet.ignored, notes, models)
 
 
 def predict(path: Path, folder: Path | None) -> Predicted:
@@ -75,14 +78,31 @@ def predict(path: Path, folder: Path | None) -> Predicted:
     subjects, devices = {query.subject for query in queries}, {query.device for query in queries}
     related = [row for row in measurements if row.subject in subjects]
     related = related or [row for row in measurements if row.device in devices]
-    return Predicted(
-        columns, rows, sorted({name for row in related for name in row.features} - {*sheet.features})
-    )
+    notes = _near_twins(queries, measurements)
+    if absent := sorted({name for row in related for name in row.features} - {*sheet.features}):
+        notes.append(f"no numbers for {', '.join(absent)}; their usual values are assumed.")
+    return Predicted(columns, rows, notes)
 
 
 def describe(folder: Path | None) -> tuple[Path, list[Summary]]:
     library = Library(folder)
     return library.folder, library.fit()
+
+
+def _near_twins(given: Sequence[Query | Measurement], held: Sequence[Measurement]) -> list[str]:
+    """Names are exact, as they are in OpenCL, but "Blur" beside "blur" is more likely a slip."""
+    notes = []
+    for field, noun in (("subject", "kernels"), ("device", "devices")):
+        names = {getattr(row, field) for row in given}
+        spellings = defaultdict(list)
+        for name in sorted(names | {getattr(row, field) for row in held}):
+            spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+        for twins in spellings.values():
+            if len(twins) > 1 and not names.isdisjoint(twins):
+                notes.append(
+                    f'"{twins[0]}" and "{twins[1]}" count as two {noun}. If they are one, spell them alike.'
+                )
+    return notes[:MAX_PROBLEMS]
 
 
 def _rounded(value: float | None) -> float | None:
@@ -169,7 +189,7 @@ class _Sheet:
         for cell, line in zip(cells, self.table.lines, strict=True):
             if cell is None:
                 self._refuse(f'"{name}" is empty. Fill it in, or delete the row.', line)
-        return [str(cell) for cell in cells]
+        return [unicodedata.normalize("NFC", str(cell)) for cell in cells]
 
     def _numbers(self, name: str, *, positive: bool = False, required: bool = False) -> list[float | None]:
         cells = self._cells(name)
@@ -205,7 +225,7 @@ class _Sheet:
 
 
 def _feature_name(column: str) -> str:
-    """ "Work Items" is work_items. An argument's own name keeps its case, as it has in runs."""
+    """Work Items becomes work_items. An argument's own name keeps its case, as it has in runs."""
     if column.lower().startswith("arg_") and not column.isupper() and not column.istitle():
         return "arg_" + column[4:]
     return re.sub(r"[\s-]+", "_", column.lower())

@@ -1,0 +1,16 @@
+"""One split of each public table. benchmarks/models.py scores several."""
+
+from benchmarks import models
+
+
+def test_time_with_a_tenth_of_the_rows_held_out(public_data):
+    rows = models.read_measurements(public_data / "measurements" / "opencl-times.csv")
+    figures = models.scores(rows, models.tenth_of_rows(rows, seed=1), models.library_predictions)
+    assert figures["R² of log time"] >= 0.925
+    assert figures["Median error of time, %"] <= 2.5
+
+
+def test_power_of_kernels_that_were_never_measured(public_data):
+    rows = models.read_measurements(public_data / "measurements" / "gpu-power.csv")[::5]
+    figures = models.scores(rows, models.folds_of_kernels(rows, seed=0), models.library_predictions)
+    assert figures["R² of power"] >= 0.78

@@ -1,0 +1,162 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from iel.formats import table as table_file
+from iel.formats.table import read_table, write_table
+from iel.workflow.errors import InputError
+
+CLEAN = "name,rate,cells\nZoë,0.5,10\nb,-1.25,2000\n"
+ROWS = [("Zoë", 0.5, 10), ("b", -1.25, 2000)]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "rows.csv"
+
+    def read(text, encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return read_table(path)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        "Runs of June\n" + CLEAN,
+        "Runs of June,,\n,,\n" + CLEAN,
+        "Runs, June\n\n" + CLEAN,
+        "Runs, June\n" + CLEAN.replace(",", ";").replace(".", ","),
+        "# made by a script\n" + CLEAN,
+        ",name,rate,cells\n0,Zoë,0.5,10\n1,b,-1.25,2000\n",
+        "name,rate,cells\nZoë,0.5,10\nname,rate,cells\nb,-1.25,2000",
+        '"name" , "rate","cells"\n"Zoë" ,"0.5",10\nb,\N{MINUS SIGN}1.25,"2,000"\n',
+        "name;rate;cells\nZoë;0,5;10\nb;-1,25;2.000\n",
+    ],
+)
+def test_a_file_as_a_spreadsheet_saves_it_equals_the_clean_one(read, text, encoding):
+    table = read(text, encoding)
+    assert table.columns == ("name", "rate", "cells")
+    assert repr(table.rows) == repr(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "-2", "NA", ""], [1, -2, None, None]),
+        (["1", "2.5", "1e-3", "#N/A"], [1.0, 2.5, 0.001, None]),
+        (["TRUE", "false", "NA"], [True, False, None]),
+        (["007", "12"], ["007", "12"]),
+        (["NA", "DE", ""], ["NA", "DE", None]),
+        (["NA"], ["NA"]),
+        (["$(touch x)", "=1+1", "1.50", "true"], ["$(touch x)", "=1+1", "1.50", "true"]),
+        (["no", "on", "1:30", "1_000"], ["no", "on", "1:30", "1_000"]),
+        (["9" * 5000], ["9" * 5000]),
+    ],
+)
+def test_cells_are_typed_by_column(read, cells, values):
+    table = read("key,value\n" + "".join(f"k,{cell}\n" for cell in cells))
+    assert repr([row[1] for row in table.rows]) == repr(values)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("x\n1\n2\n", [1, 2]),
+        ("x\n0,5\n1,5\n", [0.5, 1.5]),
+        ("x\n\n1\n\n2\n", [1, 2]),
+        ("x,,\n1,,\n2,,\n", [1, 2]),
+        ("A title\n\nx\n1\n2\n", [1, 2]),
+        ('x\na b\n"c, d"\ne;f\n', ["a b", "c, d", "e;f"]),
+        ("x\n", []),
+    ],
+)
+def test_one_column(read, text, values):
+    table = read(text)
+    assert (table.columns, [row[0] for row in table.rows]) == (("x",), values)
+
+
+def test_lines_count_titles_empty_rows_and_line_breaks_in_cells(read):
+    table = read('sep=,\nTitle\n\na,b\n"x\ny",1\n\nz,2\n')
+    assert (table.rows, table.lines) == ([("x\ny", 1), ("z", 2)], [5, 8])
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("", None, "is empty"),
+        ("a;b\nx;7\ny;1.234\n", 3, '"1.234" in column "b" could mean 1.234 or 1234'),
+        ('a,b\nx,"1,234"\n', 2, "could mean 1.234 or 1234"),
+        ('a,b\nx,"0,1"\n', 2, "a number or a list"),
+        ("a,b\nx,0,5\ny,1,5\n", 2, '"5" is past the last'),
+        ("a,b\nx,y,z\nu,v,w\n", 1, "a title or a column name"),
+        ("name\nSmith, Jo\nDoe, Al\n", 1, "a title or a column name"),
+        ("Title\n\nname\na\nb\n", 1, "could be the name of the column"),
+        ("a,b\n1,2\nExported today\n", 3, "stands alone"),
+        ('a,b\n1,"x\n2,y\n', 2, "Close its quotes"),
+        ("a,a\n1,2\n", 1, 'two columns are named "a"'),
+        ("a,,c\n1,x,3\n", 1, "column 2 has no name"),
+        ("1,2\n3,4\n", 1, "not a column name"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_at_its_line(read, text, line, words):
+    with pytest.raises(InputError) as caught:
+        read(text)
+    (problem,) = caught.value.problems
+    assert (problem.line, words in problem.message) == (line, True), problem
+
+
+def test_a_table_over_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(table_file, "MAX_CELLS", 5)
+    with pytest.raises(InputError, match="limit of 5 cells"):
+        read(CLEAN)
+
+
+def test_formulas_are_written_as_text_and_negative_numbers_as_numbers():
+    file = io.StringIO()
+    write_table(
+        file, ["=a", "b"], [("=1+1", -2), ("@x", -0.5), ("-1+2", "-3"), ("\t+x", None), ("a,b", True)]
+    )
+    assert list(csv.reader(io.StringIO(file.getvalue()))) == [
+        ["'=a", "b"],
+        ["'=1+1", "-2"],
+        ["'@x", "-0.5"],
+        ["'-1+2", "-3"],
+        ["'\t+x", ""],
+        ["a,b", "true"],
+    ]
+
+
+TEXT = st.text('ab ,;"\n\té$|', max_size=6).map(lambda text: f"x{text}x")
+
+
+@given(st.lists(st.tuples(TEXT, st.integers(), st.floats(allow_nan=False), st.booleans()), max_size=8))
+def test_what_is_written_reads_back(read, rows):
+    file = io.StringIO()
+    write_table(file, ["text", "whole", "real", "flag"], rows)
+    assert read(file.getvalue()).rows == rows
+
+
+@given(st.text('a1,;."\n\t -\0', max_size=40))
+def test_any_text_gives_a_rectangle_or_an_input_error(read, text):
+    try:
+        table = read(text)
+    except InputError:
+        return
+    assert [len(row) for row in table.rows] == [len(table.columns)] * len(table.lines)
