@@ -1,10 +1,13 @@
 """Insertion-based HEFT (Topcuoglu, Hariri and Wu, 2002), extended to devices with several cores."""
 
 import math
+import sys
 from bisect import bisect_right
 
 from iel.plan.costs import Choice, Costs
 from iel.plan.graph import Device
+
+LOOK_BACK = 256
 
 
 class Timeline:
@@ -16,11 +19,13 @@ class Timeline:
         # By cores: a span that was searched, and its longest hole. Holes only shrink, so a longer task
         # can skip the span. Without this, a plan with many small holes takes quadratic time.
         self._searched: dict[int, tuple[float, float, float]] = {}
+        # Tasks of mixed widths leave holes that defeat that, so there only the last steps are searched.
+        self._look_back = LOOK_BACK + 2 * device.cores if device.cores > 1 else sys.maxsize
 
     def earliest(self, ready: float, cores: int, seconds: float) -> float:
         """The first time from `ready` on at which so many cores are free for so long."""
         times, free = self._times, self._free
-        start = max(ready, times[0])
+        start = max(ready, times[max(0, len(times) - self._look_back)])
         since, until, longest = self._searched.get(cores, (0.0, 0.0, 0.0))
         if since <= start < until and seconds > longest + math.ulp(until):
             start = until

@@ -10,7 +10,8 @@ from iel.solvers.arrays import MODES, ORDER, Arrays, Floats, Indices
 from iel.solvers.evaluator import State
 from iel.solvers.jit import compiled, inner
 
-# A task looks for a hole among this many of a device's last steps, which keeps the time linear.
+# A task looks for a hole among this many of a device's last steps, and two more for each core in use.
+# That keeps the time linear.
 LOOK_BACK = 96
 
 
@@ -23,7 +24,8 @@ class Timelines(NamedTuple):
 
 
 def new_timelines(arrays: Arrays) -> Timelines:
-    shape = (len(arrays.capacity), 2 * LOOK_BACK + 2)
+    look_back = LOOK_BACK + 2 * min(int(arrays.capacity.max()), len(arrays.release))
+    shape = (len(arrays.capacity), 2 * look_back)
     return Timelines(np.zeros(shape[0], np.int64), np.zeros(shape), np.zeros(shape, np.int64))
 
 
@@ -131,8 +133,8 @@ def _book(timelines: Timelines, device: int, cores: int, start: float, end: floa
 
     # Merge equal steps, and forget the oldest when the row is full.
     kept = first = max(first, 1)
-    if steps > 2 * LOOK_BACK:
-        kept, first = 0, steps - LOOK_BACK
+    if steps + 2 > len(times):
+        kept, first = 0, steps - len(times) // 2
     for step in range(first, steps):
         if kept == 0 or free[step] != free[kept - 1]:
             times[kept], free[kept] = times[step], free[step]

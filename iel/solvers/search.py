@@ -33,12 +33,13 @@ def budget_for(arrays: Arrays, effort: float) -> Budget:
     tasks, edges = len(arrays.release), len(arrays.parents.task)
     # In units of the time it takes to evaluate one task on a device with one core.
     per_move = 12 + tasks * (1 + math.log2(arrays.capacity.max())) + edges / 4 + len(arrays.capacity) / 4
-    per_recipe = 3 * arrays.seconds.size + edges * len(arrays.capacity)
+    side_by_side = min(int(arrays.capacity.max()), tasks)
+    per_recipe = arrays.seconds.size * (3 + side_by_side / 8) + edges * len(arrays.capacity)
     moves = min(1.2e7 + 1.5e5 * tasks, 5.5e7) / per_move
     return Budget(
         plans=2_000 if tasks <= WHOLE_FRONT_TASKS else 40 if tasks <= 2_000 else 16,
         trade_offs=max(4, min(14, round(28 * effort))),
-        recipes=math.ceil(effort * min(8 * tasks, 300, max(20, 1.2e7 / per_recipe))),
+        recipes=math.ceil(effort * min(8 * tasks, 300, max(8, 1.2e7 / per_recipe))),
         generations=1 + math.ceil(effort * min(2 * tasks, 12)),
         moves=math.ceil(effort * min(moves, 1_000 * tasks**3)),
     )
