@@ -64,11 +64,11 @@ def is_argument(name: str) -> bool:
 
 def _matrix(rows: Sequence[Features], names: Sequence[str]) -> Floats:
     values = [[row.get(name, np.nan) for name in names] for row in rows]
-    return np.array(values, dtype=np.float64).reshape(len(rows), len(names))
+    return np.array(values, dtype=np.float64).reshape(len(rows), len(names)).clip(-LARGEST, LARGEST)
 
 
 def _complete(raw: Floats, names: list[str], usual: Sequence[float]) -> Floats:
-    raw = np.where(np.isfinite(raw), raw, usual).clip(-LARGEST, LARGEST)
+    raw = np.where(np.isnan(raw), usual, raw)
     if WORK in names:
         counts = [names.index(name) for name in PER_ITEM_COUNTS if name in names]
         raw[:, -1] = (raw[:, names.index("items")] * (1 + raw[:, counts].sum(axis=1))).clip(0, LARGEST)

@@ -13,7 +13,7 @@ from iel.cost.store import Entry, newest_of_pair
 
 GROWTH = 1.5  # Refitting as the rows grow by this factor keeps its total cost in proportion to them.
 MAX_ROWS_OF_ONE_SUBJECT = 400
-SHORTEST_SECONDS = 1e-9
+VALUE_RANGE = (1e-9, 1e15)  # A timer can read 0, which has no logarithm.
 
 
 class Scope(Struct, frozen=True):
@@ -52,8 +52,10 @@ class History:
     def adopt(self, fit: Fit) -> None:
         """Use a stored fit, unless it rests on measurements that are gone."""
         stamps = [entry.stamp for entry in self.entries]
-        if fit.newest in stamps and stamps.index(fit.newest) + 1 >= 0.9 * fit.rows:
-            self.fit = fit
+        seen = stamps.index(fit.newest) + 1 if fit.newest in stamps else 0
+        if seen >= 0.9 * fit.rows:
+            # At the library's limit old rows leave as new ones come, so the count alone would hide them.
+            self.fit = structs.replace(fit, rows=min(seen, fit.rows))
 
     def predict(self, rows: Sequence[Features]) -> Floats:
         return self.model().predict(rows)
@@ -91,7 +93,7 @@ class History:
         rows = [entry.row for entry in entries]
         values = np.array([getattr(row, self.scope.target) for row in rows], dtype=np.float64)
         subjects = [row.subject for row in rows] if self.scope.subject is None else None
-        logs = np.log(values.clip(SHORTEST_SECONDS, None))
+        logs = np.log(values.clip(*VALUE_RANGE))
         return Sample(self.scope.target, [row.features for row in rows], logs, subjects)
 
     def _outdated(self, fit: Fit) -> bool:

@@ -108,7 +108,8 @@ def _ambiguity(name: str, text: str, marks: list[Mark]) -> str:
 
 def _numbers(column: Sequence[str], mark: Mark) -> list[Cell]:
     table = _TO_PYTHON[mark]
-    texts = ["" if text in MISSING else text.translate(table) for text in column]
+    # One pass over the joined column is several times quicker than one per cell. No number holds a newline.
+    texts = "\n".join(["" if text in MISSING else text for text in column]).translate(table).split("\n")
     return _convert(texts, int if all(map(_INTEGER.fullmatch, filter(None, texts))) else float)
 
 

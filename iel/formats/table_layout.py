@@ -42,7 +42,7 @@ def _rows(file: str, text: str, delimiter: str, *, strict: bool = True) -> Itera
     line = 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = list(map(str.strip, record))
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

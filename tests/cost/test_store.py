@@ -100,3 +100,14 @@ def test_a_failed_save_leaves_nothing_and_can_be_tried_again(tmp_path, monkeypat
     library.save()
     library.save()
     assert len(Library(tmp_path).measurements()) == 1
+
+
+def test_a_stored_fit_does_not_hide_new_rows_of_a_pair_at_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MAX_ROWS_PER_PAIR", 40)
+    for times in ([1.0] * 40, [5.0] * 3):
+        library = Library(tmp_path)
+        library.add(Measurement("k", "d", {}, time) for time in times)
+        if len(times) == 40:
+            library.fit()
+        library.save()
+    assert Library(tmp_path).predict([Query("k", "d", {})]) == [Prediction(approx(5), None, 40)]
