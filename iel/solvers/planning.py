@@ -14,6 +14,7 @@ from iel.workflow.errors import InputError
 from iel.workflow.policy import Policy, check_policy
 
 EXACT_TASKS = 12
+EXACT_TASKS_MULTICORE = 7  # Where tasks can overlap on a device, the bounds rule out few orders.
 EXACT_CHOICES = 4_096
 EXACT_ASSIGNMENTS = 100_000_000
 
@@ -93,9 +94,12 @@ def _warmed(algorithm: Algorithm) -> Algorithm:
 
 def _check_small(graph: TaskGraph) -> None:
     remedy = 'Choose "nsga2".'
-    if len(graph.tasks) > EXACT_TASKS:
+    limit, where = EXACT_TASKS, ""
+    if any(device.cores > 1 for device in graph.devices):
+        limit, where = EXACT_TASKS_MULTICORE, " where a device has several cores"
+    if len(graph.tasks) > limit:
         raise InputError(
-            f'the algorithm "exact" has a limit of {EXACT_TASKS} tasks, and the graph has '
+            f'the algorithm "exact" has a limit of {limit} tasks{where}, and the graph has '
             f"{len(graph.tasks):,}. {remedy}"
         )
     tabulate(graph)  # Faults come first: the counts below trust the numbers of cores.

@@ -44,6 +44,8 @@ def test_on_ten_tasks_nsga2_finds_the_whole_front(devices):
 def test_large_graphs_are_refused_with_the_limit():
     with pytest.raises(InputError, match="limit of 12 tasks, and the graph has 13"):
         plan(mixed_graph(13), EXACT)
+    with pytest.raises(InputError, match="limit of 7 tasks where a device has several cores"):
+        plan(TaskGraph((Device("d0", 2),), mixed_graph(8, devices=1).tasks), EXACT)
     with pytest.raises(InputError, match="limit of 100,000,000 ways"):
         plan(mixed_graph(12, devices=5), EXACT)
     with pytest.raises(InputError, match="limit of 4,096 choices"):
