@@ -1,10 +1,12 @@
-"""List the OpenCL devices of this host."""
+"""List the OpenCL devices of this host or, under mpiexec or srun, of every host of the job."""
 
 import argparse
 from collections.abc import Sequence
 
 from iel.cli.output import add_json_flag, print_json, print_table
 from iel.devices.inventory import NO_PLATFORM, discover
+from iel.operations.devices import survey_hosts
+from iel.transport.launchers import is_launched
 from iel.workflow.device import Device
 from iel.workflow.errors import Exit
 
@@ -14,7 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    show(discover(), as_json=options.json)
+    devices = survey_hosts() if is_launched() else discover()
+    if devices is not None:
+        show(devices, as_json=options.json)
     return Exit.SUCCESS
 
 

@@ -1,14 +1,16 @@
-"""Show the plans of a task graph, from the fastest to the most frugal, and choose one."""
+"""Show the plans of a workflow or a task graph, from the fastest to the most frugal, and choose one."""
 
 import argparse
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from iel.cli.output import add_json_flag, print_json, print_table
+from iel.cli.settings import add_set_flag, overrides
 from iel.formats.frontplot import check_plot_path, write_plot
-from iel.operations.plan import plan_file
+from iel.operations.plan import WORKFLOW_SUFFIXES, plan_file, plan_workflow
 from iel.plan.graph import Front, Plan
 from iel.workflow.errors import Exit, InputError, count
 from iel.workflow.policy import ALGORITHMS, Aggregation, Combine, Evaluator, Goal, Policy
@@ -18,7 +20,7 @@ DEVICES_SHOWN = 6
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a *.graph.json file, or a HAIER job graph")
+    add("file", type=Path, metavar="FILE", help="a workflow, a *.graph.json file, or a HAIER job graph")
     # Options that are left out stay None, and `check_policy` judges the rest.
     add("--algorithm", metavar="A", help=f"{', '.join(ALGORITHMS)} (nsga2)")
     add("--seed", type=int, metavar="N", help="one seed gives one front (0)")
@@ -33,14 +35,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--tasks", action="store_true", help="also list the tasks of the chosen plan")
     add("--plot", type=Path, metavar="FILE", help="draw the front and the chosen plan (.png, .svg, .pdf)")
+    add("-n", type=int, dest="ranks", metavar="N", help="the ranks that a workflow will run on")
+    add_set_flag(parser)
     add_json_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    policy = read_policy(options, Policy())
     if options.plot:
         check_plot_path(options.plot)
-    front = plan_file(options.file, policy, lambda text: print(text, file=sys.stderr))
+    note = partial(print, file=sys.stderr)
+    if options.file.suffix.lower() in WORKFLOW_SUFFIXES:
+        amend = partial(read_policy, options)
+        front, policy = plan_workflow(options.file, overrides(options), options.ranks, amend, note)
+    else:
+        policy = read_policy(options, Policy())
+        front = plan_file(options.file, policy, note)
     if options.plot:
         write_plot(front, policy, options.plot)
     if options.json:

@@ -1,24 +1,50 @@
-"""Plans a file: a task graph, or HAIER's job graph."""
+"""Plans a file: a workflow, a task graph, or HAIER's job graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from iel.formats.jobgraph import is_job_graph, read_job_graph
 from iel.formats.json_document import Document
 from iel.formats.taskgraph import read_task_graph
-from iel.plan.graph import Front, TaskGraph
+from iel.plan.graph import JUNCTIONS, Front, TaskGraph
 from iel.solvers.planning import plan
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.policy import Policy, check_policy
+
+WORKFLOW_SUFFIXES = (".yaml", ".yml")
 
 # Is told what the user should know about how far to trust the plan.
 Note = Callable[[str], None]
 
 
 def plan_file(path: Path, policy: Policy, note: Note = lambda text: None) -> Front:
-    """Raises InputError."""
+    """Plans a graph. Raises InputError."""
     check_policy(policy)
-    graph = load_graph(path, note)
+    return _plan(load_graph(path, note), policy, path)
+
+
+def plan_workflow(
+    path: Path, overrides: Mapping[str, Any], ranks: int | None, amend: Callable[[Policy], Policy], note: Note
+) -> tuple[Front, Policy]:
+    """`amend` is given the workflow's own policy, and returns the one to follow. Raises InputError."""
+    from iel.operations.check import check
+    from iel.operations.price_workflow import price_workflow  # It loads OpenCL and the models, which is slow.
+
+    workflow = check(path, overrides).workflow
+    policy = amend(workflow.planner or Policy())
+    check_policy(policy)
+    front = _plan(price_workflow(workflow, policy, ranks, note), policy, path)
+    plans = (
+        replace(plan, tasks=tuple(slot for slot in plan.tasks if slot.device != JUNCTIONS))
+        for plan in front.front
+    )
+    return replace(front, front=tuple(plans)), policy
+
+
+def _plan(graph: TaskGraph, policy: Policy, path: Path) -> Front:
     try:
         return plan(graph, policy)
     except InputError as error:
@@ -31,6 +57,6 @@ def load_graph(path: Path, note: Note) -> TaskGraph:
         return read_task_graph(document)
     jobs = read_job_graph(document)
 
-    from iel.operations.price_jobs import price_jobs  # It loads OpenCL and the models, which is slow.
+    from iel.operations.price_jobs import price_jobs
 
     return price_jobs(jobs, note)

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+JUNCTIONS = "junctions"  # The device of tasks that take no time, and only gather many edges into few.
+
 
 class Device(Struct, frozen=True, forbid_unknown_fields=True):
     name: str

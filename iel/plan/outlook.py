@@ -1,4 +1,6 @@
-"""The tasks of a workflow that have yet to start, as far ahead as is worth planning, and the edges between them."""
+"""The tasks of a workflow that have yet to start, as far ahead as is worth planning, and the edges
+between them.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -64,10 +66,6 @@ class Outlook:
                     ahead[key] = None
         return [key for ahead in self._ahead for key in ahead]
 
-    def is_complete(self) -> bool:
-        """Whether `ahead` has given every node. It may use up one more."""
-        return all(next(source, None) is None for source in self._sources)
-
     def leave(self, key: Key) -> None:
         """The task has started, or never will."""
         if key.copy and not self.is_kernel(key):
@@ -116,7 +114,10 @@ class Outlook:
                     linker.join(before, after)
 
     def tag_links(self, keys: Iterable[Key]) -> Iterator[tuple[Key, Key]]:
-        """A tag's takers get its tuples in turn. Readers, and takers beyond the last, follow the last putter so far."""
+        """A tag's takers get its tuples in turn.
+
+        Readers, and takers beyond the last, follow the last putter so far.
+        """
         putters: dict[str, list[Key]] = {}
         scopes = [self.scope(key) for key in keys]
         for scope in scopes:

@@ -1,0 +1,56 @@
+"""The task that this rank is running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from iel.transport.messages import Frames, Message, Reply
+from iel.workflow.tasks import Scope
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class Interrupted(BaseException):
+    """Raised in a task that the executive has ended. `except Exception` does not catch it."""
+
+
+class Link(Protocol):
+    """A task's way to the other ranks."""
+
+    def tell(self, message: Message, frames: Frames = ()) -> None:
+        """Returns once the frames may change."""
+
+    def ask(self, question: Callable[[int], Message]) -> tuple[Reply, Frames]:
+        """Send the message that `question` makes from a ticket, and wait for the reply."""
+
+    def check(self) -> None:
+        """For a runner that waits. Raises Interrupted if the task is to stop."""
+
+    def comm(self) -> Intracomm: ...
+
+    def is_alone(self) -> bool:
+        """Whether the task has started no threads."""
+
+
+class Context(Scope):
+    __slots__ = ("link",)
+    link: Link
+
+    def folder(self, path: Path) -> str:
+        path.mkdir(parents=True, exist_ok=True)
+        return str(path)
+
+
+running: Context | None = None
+
+
+def current(call: str) -> Context:
+    if running is None:
+        raise RuntimeError(
+            f"iel.{call} works only inside a task. Name this function as a module's `call`, "
+            "and start it with `iel run`."
+        )
+    return running

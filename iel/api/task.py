@@ -1,0 +1,105 @@
+"""What a task can learn about itself and about the tasks before it."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from iel.api.context import Context, current
+from iel.journal.records import Ended, Skipped, decode
+from iel.journal.results import read_result
+from iel.journal.tasks import History
+from iel.transport.messages import AskResults
+from iel.workflow.errors import suggest
+from iel.workflow.tasks import Key, Scope, task_id
+from iel.workflow.template import fill_count
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class _Facts:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.module: str = scope.module.name
+        self.group: str = scope.group.name
+        self.iteration: int = scope.key.iteration
+        self.copy: int = scope["copy"]
+        self.trial: int | None = scope.key.copy if scope.step.space is not None else None
+
+    @property
+    def id(self) -> str:
+        """The name that `iel status` and `iel logs` use."""
+        return task_id(self._scope.workflow.groups, self._scope.key)
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The workflow's parameters, the instance's `each` values and a trial's own."""
+        return deepcopy(self._scope.workflow.params | self._scope.values)
+
+    @property
+    def dir(self) -> Path:
+        return Path(self._scope["task_dir"])
+
+
+class Task(_Facts):
+    """The running task. Its `dir` is made when it is first asked for."""
+
+    attempt: int = 1
+    devices: tuple[str, ...] = ()
+    checkpoint: str | None = None
+
+    @property
+    def copies(self) -> int:
+        return 1 if self.trial is not None else fill_count(self._scope.step.copies, self._scope)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id}>"
+
+
+class Result(_Facts):
+    """A task that has ended. Its `state` is "done", "failed" or "skipped"."""
+
+    def __init__(self, scope: Scope, record: Ended | Skipped) -> None:
+        super().__init__(scope)
+        self._record = record
+        self.state: str = record.state if isinstance(record, Ended) else "skipped"
+        self.error: str | None = record.error if isinstance(record, Ended) else record.reason
+
+    @cached_property
+    def result(self) -> Any:
+        """What the task's rank 0 returned, or None."""
+        return read_result(self._record) if isinstance(self._record, Ended) else None
+
+    def __repr__(self) -> str:
+        return f"<Result {self.id}: {self.state}>"
+
+
+def comm() -> Intracomm:
+    """This task's mpi4py communicator. It is freed when the task ends."""
+    return current("comm").link.comm()
+
+
+def task() -> Task:
+    """This task's module, group, parameters, copy, iteration and folder."""
+    return Task(current("task"))
+
+
+def results(module: str) -> list[Result]:
+    """The ended tasks of a module, in their order in the workflow."""
+    context = current("results")
+    modules = context.workflow.modules
+    if module not in modules:
+        raise ValueError(f'there is no module "{module}". {suggest(str(module), modules)}')
+    scopes = (
+        (Scope(context.workflow, context.run_dir, key), record) for key, record in ended(context, module)
+    )
+    return [Result(scope, record) for scope, record in scopes if scope.step.module == module]
+
+
+def ended(context: Context, topic: str | Key) -> list[tuple[Key, Ended | Skipped]]:
+    """The journal's lines on a topic, among which may be some about other tasks."""
+    frames = context.link.ask(lambda ticket: AskResults(ticket, topic))[1]
+    return History(context.workflow.groups, decode.decode_lines(frames[0])).ended()

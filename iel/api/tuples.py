@@ -1,0 +1,60 @@
+"""The tuple space, as a task sees it."""
+
+import math
+import operator
+from typing import Any
+
+from iel.api.context import Context, current
+from iel.api.values import pack, unpack
+from iel.transport.messages import Get, Put
+from iel.workflow.records import Kernel
+from iel.workflow.tasks import shown_tag
+
+
+def tput(tag: str | int, value: Any) -> None:
+    """Queue a value under a tag, and return. The caller may change the value at once.
+
+    A value is bytes, a NumPy array or anything that pickles. A tag that starts with `./` is private
+    to the tasks that have this task's `each` values.
+    """
+    context = current("tput")
+    put(context, _full_tag(context, tag), value)
+
+
+def put(context: Context, tag: str, value: Any) -> None:
+    frames = pack(value)
+    module = context.module
+    # A module that both gives and takes may be in a dialogue, so kernels do not wait for its end.
+    in_dialogue = context.group.coupled or (module.gets and not isinstance(module.kind, Kernel))
+    declared = bool(module.puts) and context.workflow.planner is not None and not in_dialogue
+    declared = declared and any(context.tag(put) == tag for put in module.puts)
+    shape = tuple(value.shape) if hasattr(value, "__array_interface__") and hasattr(value, "shape") else None
+    context.link.tell(Put(context.key, tag, shape, sum(map(len, frames)), declared), frames)
+
+
+def tget(tag: str | int, *, remove: bool = True, timeout: float | None = None) -> Any:
+    """The oldest value under a tag. With `remove=False` it stays there for others.
+
+    Waits for a value, and raises TimeoutError after `timeout` seconds.
+    """
+    context = current("tget")
+    if timeout is not None and math.isnan(timeout := float(timeout)):
+        raise ValueError("the timeout is NaN. Give seconds, or None to wait without a limit.")
+    return get(context, _full_tag(context, tag), bool(remove), None if timeout == math.inf else timeout)
+
+
+def get(context: Context, tag: str, remove: bool, timeout: float | None = None) -> Any:
+    link = context.link
+    reply, frames = link.ask(lambda ticket: Get(ticket, context.key, tag, remove, timeout, link.is_alone()))
+    if not reply.found:
+        raise TimeoutError(f'no tuple came under "{shown_tag(tag)}" within {timeout:g} s')
+    return unpack(frames)
+
+
+def _full_tag(context: Context, tag: str | int) -> str:
+    if isinstance(tag, str):
+        return context.tag(str(tag))
+    try:
+        return str(operator.index(tag))
+    except TypeError:
+        raise TypeError(f"a tag is a string or an integer, not {type(tag).__qualname__}") from None

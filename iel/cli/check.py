@@ -1,0 +1,38 @@
+"""Validate a workflow without MPI, list all its errors, and say how many ranks it needs."""
+
+import argparse
+import sys
+
+from iel.cli.output import add_json_flag, print_json
+from iel.cli.settings import add_workflow_arguments, overrides
+from iel.operations.check import check
+from iel.ranks.roles import needs_of
+from iel.workflow.errors import Exit, count
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_workflow_arguments(parser)
+    add_json_flag(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    checked = check(options.file, overrides(options))
+    workflow, needs = checked.workflow, needs_of(checked.workflow)
+    warnings = [*checked.warnings, *checked.unsupplied.values()]
+    if options.json:
+        ranks = {"ranks": needs.ranks, "fewest_ranks": needs.fewest, "workers": needs.workers}
+        print_json({"ok": True, "name": workflow.name, **ranks, "errors": [], "warnings": warnings})
+        return Exit.SUCCESS
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(
+        f"{options.file} is valid: {count(len(workflow.modules), 'module')} in "
+        f"{count(len(workflow.groups), 'group')}."
+    )
+    services = "the executive, the planner" if workflow.planner else "the executive"
+    print(
+        f"It needs {needs.ranks} ranks: {services} and {count(needs.workers, 'worker')}, for {needs.widest}."
+    )
+    if needs.fewest < needs.ranks:
+        print(f"With roles sharing a rank, it runs on as few as {needs.fewest}.")
+    return Exit.SUCCESS

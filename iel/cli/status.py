@@ -1,0 +1,101 @@
+"""Show a live or finished run: the states of its tasks, and why those that wait do."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from time import time
+
+import msgspec
+
+from iel.cli.output import add_json_flag, print_table
+from iel.journal.folder import find_run
+from iel.operations.status import Run, TaskStatus
+from iel.operations.summary import describe
+from iel.workflow.durations import show_seconds
+from iel.workflow.errors import Exit
+
+TASKS_LISTED = 60
+HISTORY_TASKS = 50_000  # Past this, only `--all` or `--json` reads every task.
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dir", type=Path, nargs="?", help="the run folder (default: the newest in runs/)")
+    parser.add_argument("--all", action="store_true", help="list every task, however many")
+    add_json_flag(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    folder = find_run(options.dir)
+    found = Run(folder, history=options.json or options.all)
+    found.update()
+    if options.json:
+        _write_json(found)
+        return Exit.SUCCESS
+    total = sum(found.summary().counts.values())
+    if not options.all and total <= HISTORY_TASKS:
+        found = Run(folder, history=True)
+        found.update()
+    print("\n".join(describe(found.summary())[:-1]))
+    if options.all or total <= TASKS_LISTED:
+        _print_tasks(list(found.tasks()))
+    else:
+        pending = (
+            (task for task in found.tasks() if task.state == "pending") if total <= HISTORY_TASKS else ()
+        )
+        _print_tasks(
+            list(islice({task.id: task for task in [*found.running(), *islice(pending, 10)]}.values(), 200))
+        )
+        print(f"List all {total:,} tasks with --all.")
+    return Exit.SUCCESS
+
+
+def _write_json(found: Run) -> None:
+    """One task at a time, so that a million of them are never in memory as text."""
+    encode = msgspec.json.Encoder().encode
+    out = sys.stdout.buffer
+    out.write(encode(found.summary())[:-1] + b',"tasks":[')
+    for number, task in enumerate(found.tasks()):
+        out.write((b"," if number else b"") + encode(task))
+    out.write(b"]}\n")
+
+
+def _print_tasks(tasks: list[TaskStatus]) -> None:
+    if not tasks:
+        return
+    kernels = any(task.device for task in tasks)
+    header = [
+        "task",
+        "state",
+        "ranks",
+        "time",
+        *(["device", "predicted", "measured"] if kernels else []),
+        "detail",
+    ]
+    print_table(header, (_row(task, kernels) for task in tasks))
+
+
+def _row(task: TaskStatus, kernels: bool) -> list[str]:
+    end = time() if task.state == "running" else task.end
+    row = [task.id, task.state, _ranks(task.ranks), _time(end - task.start if end and task.start else None)]
+    if kernels:
+        row += [
+            task.device or "",
+            _time(task.predicted_seconds),
+            _time(task.timing.total if task.timing else None),
+        ]
+    result = bytes(task.result).decode()
+    detail = task.error or (
+        f"waits for {task.waits_for}" if task.waits_for else "" if result == "null" else result
+    )
+    return [*row, detail.partition("\n")[0][:100]]
+
+
+def _time(seconds: float | None) -> str:
+    return "" if seconds is None else show_seconds(seconds)
+
+
+def _ranks(ranks: Iterable[int]) -> str:
+    listed = list(map(str, ranks))
+    return ",".join(listed if len(listed) <= 6 else [*listed[:3], "...", listed[-1]])

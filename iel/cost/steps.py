@@ -1,0 +1,45 @@
+"""Calls and commands as the cost models see them: by their arguments and size."""
+
+import math
+from typing import Any
+
+from iel.cost.records import Query
+from iel.workflow.records import Call, Command, Shell
+from iel.workflow.tasks import Scope
+from iel.workflow.template import fill_count, names_in
+
+WORKERS = "workers"  # The device that they run on.
+
+
+def describe_step(scope: Scope) -> Query | None:
+    """None for a task that is neither. A module is known by its workflow, its name and what it runs."""
+    module = scope.module
+    kind = module.kind
+    if isinstance(kind, Call):
+        what, given = str(kind.target or "driver"), kind.args
+        values = {name: value for name, value in kind.args.items() if not isinstance(value, list | dict)}
+    elif isinstance(kind, Command):
+        what, given = str(kind.words[0]), kind.words
+        values = {
+            str(position): _number(word) for position, word in enumerate(kind.words) if isinstance(word, str)
+        }
+    elif isinstance(kind, Shell):
+        what, given, values = "shell", kind.line, {}
+    else:
+        return None
+    for name in {*names_in(given), *scope.values} - {"copy", "trial"}:
+        values[name] = scope[name]
+    features = {f"arg_{name}": float(value) for name, value in values.items() if _is_finite(value)}
+    features["size"] = float(fill_count(module.size, scope) * fill_count(module.threads, scope))
+    return Query(f"{scope.workflow.name}/{module.name} ({what})", WORKERS, features)
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float(word)
+    except ValueError:
+        return None
+
+
+def _is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300 and not math.isnan(value)

@@ -1,0 +1,208 @@
+"""YAML as a tree whose nodes know their place, with the scalars of YAML 1.2."""
+
+import math
+import re
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Any
+
+import yaml
+from msgspec import Struct
+from msgspec.structs import replace
+
+from iel.workflow.errors import InputError, Problem
+
+MAX_DEPTH = 64
+MAX_VALUES = 10_000_000  # Counting each use of an alias in full.
+
+WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **{sign + word: float(sign + "inf") for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+}
+NUMBER = re.compile(
+    r"(?P<decimal>[-+]?[0-9]{1,4000})|(?P<based>0o[0-7]{1,999}|0x[0-9a-fA-F]{1,999})"
+    r"|[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
+)
+STANDARD_TAG = "tag:yaml.org,2002:"
+
+
+class Node(Struct, gc=False):
+    value: Any  # A scalar, a list of nodes, or a dict of nodes by the text of their keys.
+    line: int | None = None
+    column: int | None = None
+    text: str | None = None  # A scalar as it was typed.
+    key: "Node | None" = None
+    path: str | None = None  # Stands in for the line where a driver gave a dict.
+    file: str | None = None  # If it is not the workflow file.
+    weight: int = 1
+    height: int = 0
+
+
+def scalar(text: str) -> Any:
+    """What an unquoted scalar means."""
+    if text in WORDS:
+        return WORDS[text]
+    if number := NUMBER.fullmatch(text):
+        return int(text) if number["decimal"] else int(text, 0) if number["based"] else float(text)
+    return text
+
+
+def plain(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {item.key.value: plain(item) for item in node.value.values()}
+    return [plain(item) for item in node.value] if isinstance(node.value, list) else node.value
+
+
+def from_python(value: Any, path: str = "", depth: int = 0) -> Node:
+    if depth > MAX_DEPTH:
+        raise InputError(f"The workflow is nested more than {MAX_DEPTH} deep, the limit. Flatten it.")
+    if isinstance(value, Mapping):
+        items = {}
+        for key, item in value.items():
+            node = items[str(key)] = from_python(item, f"{path}.{key}".lstrip("."), depth + 1)
+            node.key = Node(key, text=str(key), path=node.path)
+        return Node(items, path=path)
+    if isinstance(value, list | tuple | range):
+        return Node([from_python(item, f"{path}[{n}]", depth + 1) for n, item in enumerate(value)], path=path)
+    value = fspath(value) if isinstance(value, PathLike) else value
+    return Node(value, text=value if isinstance(value, str) else None, path=path)
+
+
+def parse(text: str, file: str, problems: list[Problem]) -> Node:
+    """Adds to `problems` what it can read past, and raises InputError with them all at what it cannot."""
+    builder = _Builder(file, problems)
+    try:
+        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+            builder.add(event)
+    except yaml.YAMLError as error:
+        raise InputError(*problems, *_syntax_problems(error, text, file)) from None
+    return builder.root or Node(None, 1, 1)
+
+
+class _Builder:
+    def __init__(self, file: str, problems: list[Problem]) -> None:
+        self.root: Node | None = None
+        self._file = file
+        self._problems = problems
+        self._open: list[tuple[Node, str | None, bool]] = []  # With its anchor, and whether it is a mapping.
+        self._anchors: dict[str, Node] = {}
+
+    def _problem(self, node: Node, message: str) -> None:
+        self._problems.append(Problem(message, self._file, node.line, node.column))
+
+    def _refuse(self, node: Node, message: str) -> InputError:
+        self._problem(node, message)
+        return InputError(*self._problems)
+
+    def add(self, event: Any) -> None:
+        kind = type(event)
+        if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            node, anchor, is_mapping = self._open.pop()
+            self._attach(self._pair_up(node) if is_mapping else node, anchor)
+            return
+        if not isinstance(event, yaml.NodeEvent):
+            return
+        node = Node([], event.start_mark.line + 1, event.start_mark.column + 1)  # type: ignore[union-attr]
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(
+                    node, f"the alias *{event.anchor} has no anchor before it. Quote text that starts with *."
+                )
+            self._attach(replace(self._anchors[event.anchor]), None)
+            return
+        tag = getattr(event, "tag", None)
+        if tag and tag.removeprefix(STANDARD_TAG) not in (
+            "!",
+            "str",
+            "int",
+            "float",
+            "bool",
+            "null",
+            "map",
+            "seq",
+        ):
+            self._problem(
+                node, f"the tag {tag} means nothing here. Remove it, or quote text that starts with !."
+            )
+        if isinstance(event, yaml.ScalarEvent):
+            is_text = tag in ("!", STANDARD_TAG + "str") if tag else bool(event.style)
+            node.text, node.value = event.value, event.value if is_text else scalar(event.value)
+            self._attach(node, event.anchor)
+        elif len(self._open) == MAX_DEPTH:
+            raise self._refuse(node, f"this is nested more than {MAX_DEPTH} deep, the limit. Flatten it.")
+        else:
+            self._open.append((node, event.anchor, kind is yaml.MappingStartEvent))
+
+    def _attach(self, node: Node, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = node
+        if not self._open:
+            if self.root is not None and node.text != "":
+                self._problem(node, "a second document starts here. Keep one workflow to a file.")
+            self.root = self.root or node
+            return
+        parent = self._open[-1][0]
+        parent.value.append(node)
+        parent.weight += node.weight
+        if node.height >= parent.height:
+            parent.height = node.height + 1
+        if parent.weight > MAX_VALUES or parent.height > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            raise self._refuse(
+                parent, f"with its aliases expanded, this is over the limit of {limits}. Use fewer."
+            )
+
+    def _pair_up(self, node: Node) -> Node:
+        items: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in zip(node.value[::2], node.value[1::2], strict=True):
+            if isinstance(key.value, dict) and len(key.value) == 1:
+                text = f"{{{{{next(iter(key.value))}}}}}"
+                self._problem(node, f'YAML reads an unquoted {text} as a mapping. Quote it: "{text}".')
+                return Node(text, node.line, node.column, text)
+            if key.text is None:
+                self._problem(key, "a key must be a name, not a list or a mapping. Quote it.")
+            elif key.text == "<<":
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if isinstance(source.value, dict):
+                        merged = source.value | merged
+                    else:
+                        self._problem(source, "only mappings can be merged with <<. Give the alias of one.")
+            elif key.text in items:
+                first = items[key.text].key or key
+                self._problem(
+                    key, f'the key "{key.text}" is given twice, first on line {first.line}. Remove one.'
+                )
+            else:
+                value.key = key
+                items[key.text] = value
+        node.value = merged | items
+        return node
+
+
+def _syntax_problems(error: yaml.YAMLError, text: str, file: str) -> list[Problem]:
+    lines = text.split("\n")
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        before = text.encode()[: getattr(error, "position", 0)].decode(errors="ignore").split("\n")
+        message = "this is a control character, which YAML does not allow. Remove it."
+        return [Problem(message, file, len(before), len(before[-1]) + 1)]
+    mark = error.problem_mark
+    if error.context_mark is not None and (
+        mark.line >= len(lines) - 1 or "simple key" in (error.context or "")
+    ):
+        mark = error.context_mark
+    line = lines[min(mark.line, len(lines) - 1)]
+    if re.match(r" *\t", line) or line[mark.column : mark.column + 1] == "\t":
+        tabs = [
+            (number, found.end()) for number, row in enumerate(lines, 1) if (found := re.match(r" *\t", row))
+        ]
+        message = "YAML does not allow a tab here. Indent with spaces."
+        return [Problem(message, file, *place) for place in tabs or [(mark.line + 1, mark.column + 1)]]
+    remedy = "Check the indentation, brackets and quotes, and quote text that holds a colon."
+    if re.search(r"""^[^"']*\{\{""", line):
+        remedy = 'Quote a value that has an unquoted placeholder, as in "{{x}}".'
+    cause = ", ".join(filter(None, (error.context, error.problem)))
+    return [Problem(f"this is not YAML: {cause}. {remedy}", file, mark.line + 1, mark.column + 1)]

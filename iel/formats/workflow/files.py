@@ -1,0 +1,91 @@
+"""Checks the files that modules name, without running any of them."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from iel.formats.workflow.document import Node
+from iel.formats.workflow.fields import Reader, Use
+from iel.workflow.errors import InputError, Problem, suggest
+from iel.workflow.records import Call, Module
+from iel.workflow.template import PLACEHOLDER
+from iel.workflow.text import read_bytes, read_text
+
+RELATIVE = "Paths are relative to the workflow file."
+
+
+class FileCheck:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._trees: dict[Path, ast.Module | None] = {}
+
+    def call(self, module: Module, fields: dict[str, Node]) -> None:
+        reader, call = self._reader, module.kind
+        if not isinstance(call, Call) or not isinstance(call.target, str):
+            return
+        file, _, name = call.target.rpartition(":")
+        path = reader.folder / file
+        if not file.endswith(".py"):
+            return
+        if not path.is_file():
+            nearby = [str(found.relative_to(reader.folder)) for found in reader.folder.glob("*.py")]
+            remedy = suggest(file, nearby) if nearby else RELATIVE
+            reader.fail(fields["call"], f"the file {file} does not exist. {remedy}")
+        elif (tree := self._tree(path)) is not None:
+            bound = set(_names_bound(tree))
+            if not bound & {name.partition(".")[0], "*", "__getattr__", "globals", "exec"}:
+                functions = [item.name for item in tree.body if isinstance(item, ast.FunctionDef)]
+                reader.fail(fields["call"], f'{file} has no function "{name}". {suggest(name, functions)}')
+
+    def _tree(self, path: Path) -> ast.Module | None:
+        if path not in self._trees:
+            self._trees[path] = None
+            try:
+                self._trees[path] = ast.parse(read_bytes(path), str(path))
+            except InputError as error:
+                self._reader.problems += error.problems
+            except (SyntaxError, ValueError) as error:
+                place = getattr(error, "lineno", None) or 1, max(getattr(error, "offset", None) or 1, 1)
+                message = (
+                    f"Python cannot read this: {getattr(error, 'msg', error)}. Mend it, and save it as UTF-8."
+                )
+                self._reader.problems.append(Problem(message, str(path), *place))
+        return self._trees[path]
+
+    def sources(self, module: Module, fields: dict[str, Node], runs_first: bool) -> list[Use]:
+        """The placeholders in its templates. A file may be missing if an earlier task could yet make it."""
+        reader = self._reader
+        uses: list[Use] = []
+        named = [("template", source, "templates") for _, source in module.templates]
+        for what, source, key in [*named, *(("input", source, "inputs") for source in module.inputs)]:
+            if not isinstance(source, str):
+                continue
+            path = reader.folder / source
+            if not path.exists():
+                if runs_first:
+                    reader.fail(fields[key], f"the {what} {source} does not exist. {RELATIVE}")
+            elif what == "template":
+                uses += self._placeholders(path)
+        return uses
+
+    def _placeholders(self, path: Path) -> Iterator[Use]:
+        try:
+            lines = read_text(path).split("\n")
+        except InputError as error:
+            self._reader.problems += error.problems
+            return
+        for number, line in enumerate(lines, 1):
+            for found in PLACEHOLDER.finditer(line):
+                self._reader.names_seen.add(found[1])
+                yield Use(found[1], Node(None, number, found.start() + 1, file=str(path)))
+
+
+def _names_bound(tree: ast.Module) -> Iterator[str]:
+    """Generously: any name that the file defines, imports or mentions."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield (node.asname or node.name).partition(".")[0]
+        elif isinstance(node, ast.Name):
+            yield node.id

@@ -1,0 +1,183 @@
+"""Reads the groups, and checks the links between them."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from iel.formats.workflow.document import Node
+from iel.formats.workflow.fields import COUNT, Reader, Use
+from iel.workflow.errors import suggest
+from iel.workflow.records import UNBOUNDED, Group, Module, Search, Step
+from iel.workflow.sweep import Sweep
+from iel.workflow.template import Count, Template
+
+VERBS = {"depends": "depends on", "after": "comes after", "with": "runs with"}
+
+
+class Draft(Struct):
+    """A group as the file has it."""
+
+    name: str
+    node: Node
+    fields: dict[str, Node]
+    each: Sweep
+    uses: list[Use] = []
+    links: dict[int, tuple[str, Node]] = {}  # The groups that it waits for.
+
+
+def read_groups(
+    reader: Reader, drafts: list[Draft], modules: Mapping[str, Module], params: Mapping[str, object]
+) -> tuple[Group, ...]:
+    positions = {draft.name: position for position, draft in enumerate(drafts)}
+    searched = {
+        module.kind.module: module.name for module in modules.values() if isinstance(module.kind, Search)
+    }
+    links = [
+        {key: _links(reader, draft, key, positions, searched, modules) for key in VERBS} for draft in drafts
+    ]
+    partners: list[set[int]] = [set() for _ in drafts]
+    for position, found in enumerate(links):
+        for other in found["with"].keys() - {position}:
+            partners[position].add(other)
+            partners[other].add(position)
+        drafts[position].links = {
+            other: (key, node) for key in ("after", "depends") for other, node in found[key].items()
+        }
+    _check_cycles(reader, drafts, partners)
+
+    groups = []
+    for draft, found, coupled in zip(drafts, links, partners, strict=True):
+        reader.uses = draft.uses
+        fields = draft.fields
+        until = reader.text(fields["until"], "`until`") if "until" in fields else None
+        iterations = reader.field(
+            fields.get("iterations"), "`iterations`", COUNT, 1 if until is None else UNBOUNDED
+        )
+        steps = tuple(_steps(reader, draft, modules, searched, params))
+        groups.append(
+            Group(
+                draft.name,
+                steps,
+                draft.each,
+                _own_count(iterations, draft.each, params),
+                until,
+                tuple(found["depends"]),
+                tuple(found["after"]),
+                tuple(sorted(coupled)),
+            )
+        )
+    return tuple(groups)
+
+
+def _own_count(count: Count, each: Sweep, params: Mapping[str, object]) -> Count:
+    """A group's counts depend on its own `each` alone, even where another group's hides a parameter."""
+    if isinstance(count, Template) and count.sole_name not in each.keys:
+        return COUNT.convert(params.get(count.sole_name or "")) or 1
+    return count
+
+
+def _links(
+    reader: Reader,
+    draft: Draft,
+    key: str,
+    positions: Mapping[str, int],
+    searched: Mapping[str, str],
+    modules: Mapping[str, Module],
+) -> dict[int, Node]:
+    found = {}
+    for node in reader.items(draft.fields.get(key)):
+        name = reader.name(node, f"an entry of `{key}`")
+        start = f'group "{draft.name}" {VERBS[key]} "{name}"'
+        if name in positions:
+            found[positions[name]] = node
+        elif name in searched:
+            reader.fail(
+                node, f'{start}, which runs only through the search "{searched[name]}". Name its group.'
+            )
+        elif name in modules:
+            reader.fail(node, f"{start}, which is a module. Name the group that runs it.")
+        else:
+            reader.fail(node, f"{start}, which does not exist. {suggest(name, positions)}")
+    return found
+
+
+def _steps(
+    reader: Reader,
+    draft: Draft,
+    modules: Mapping[str, Module],
+    searched: Mapping[str, str],
+    params: Mapping[str, object],
+) -> Iterator[Step]:
+    order = [
+        (reader.name(node, "an entry of `order`"), node) for node in reader.items(draft.fields.get("order"))
+    ]
+    if not order and draft.name in modules:
+        order = [(draft.name, draft.node)]
+    if not order:
+        reader.fail(draft.node, f'group "{draft.name}" runs nothing. Give it `order: [MODULE, ...]`.')
+    for name, node in order:
+        module = modules.get(name)
+        if module is None:
+            reader.fail(
+                node, f'group "{draft.name}" runs "{name}", which is not a module. {suggest(name, modules)}'
+            )
+        elif name in searched:
+            reader.fail(
+                node, f'module "{name}" runs only through the search "{searched[name]}". Name that here.'
+            )
+        elif not isinstance(module.kind, Search):
+            yield Step(name, _own_count(module.copies, draft.each, params))
+        elif module.kind.module in modules:
+            yield Step(module.kind.module, module.kind.trials, module.kind.space)
+            yield Step(name)
+
+
+def _check_cycles(reader: Reader, drafts: list[Draft], partners: list[set[int]]) -> None:
+    """Coupled groups start as one, so they count as one here."""
+    leader = list(range(len(drafts)))
+    members: dict[int, list[int]] = {}
+    for first in range(len(drafts)):
+        if leader[first] == first:
+            found = members[first] = [first]
+            for member in found:
+                for other in partners[member]:
+                    if other != first and leader[other] != first:
+                        leader[other] = first
+                        found.append(other)
+
+    def edges(unit: int) -> Iterator[tuple[int, int]]:
+        return ((member, other) for member in members[unit] for other in drafts[member].links)
+
+    finished: set[int] = set()
+    for start in members:
+        if start in finished:
+            continue
+        path = {start: edges(start)}  # Depth first, without recursion, since chains can be long.
+        while path:
+            unit = next(reversed(path))
+            edge = next(path[unit], None)
+            if edge is None:
+                finished.add(path.popitem()[0])
+            elif leader[edge[1]] in path:
+                _report_cycle(reader, drafts, edge, [*path][[*path].index(leader[edge[1]]) :], members)
+            elif leader[edge[1]] not in finished:
+                path[leader[edge[1]]] = edges(leader[edge[1]])
+
+
+def _report_cycle(
+    reader: Reader,
+    drafts: list[Draft],
+    edge: tuple[int, int],
+    units: list[int],
+    members: dict[int, list[int]],
+) -> None:
+    source, target = (drafts[position] for position in edge)
+    key, node = source.links[edge[1]]
+    names = [" with ".join(drafts[member].name for member in members[unit]) for unit in (*units, units[0])]
+    if len(names) > 12:
+        names[6:-5] = ["..."]
+    reader.fail(
+        node,
+        f'group "{source.name}" {VERBS[key]} "{target.name}", which closes a cycle: {" -> ".join(names)}. '
+        "Remove one of its links.",
+    )

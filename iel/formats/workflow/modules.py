@@ -1,0 +1,243 @@
+"""Reads one module."""
+
+import re
+import shlex
+from typing import Any
+
+from iel.formats.workflow.document import Node
+from iel.formats.workflow.fields import COUNT, FLAG, SECONDS, WHOLE, Reader, shown
+from iel.workflow.errors import suggest
+from iel.workflow.records import (
+    BufferArgument,
+    Call,
+    Command,
+    Kernel,
+    Kind,
+    LocalArgument,
+    Module,
+    Objective,
+    Search,
+    Shell,
+)
+from iel.workflow.sweep import Sweep
+from iel.workflow.template import PLACEHOLDER, Template, Text
+
+GROUP_KEYS = ("iterations", "until", "each", "depends", "after", "with")
+RESOURCE_KEYS = ("copies", "together", "threads", "estimate", "env", "cwd", "templates", "inputs")
+PROGRAM_KEYS = (*RESOURCE_KEYS, "size", "puts", "gets", "stdin", "stdout")
+KEYS_OF_KIND = {
+    "call": (*RESOURCE_KEYS, "size", "puts", "gets", "args"),
+    "command": PROGRAM_KEYS,
+    "shell": PROGRAM_KEYS,
+    "kernel": (*RESOURCE_KEYS, "args", "global", "local", "defines", "device", "binary"),
+    "search": ("space", "method", "trials", "minimize", "maximize", "seed"),
+}
+KEYS = tuple(
+    dict.fromkeys([*KEYS_OF_KIND, *(key for keys in KEYS_OF_KIND.values() for key in keys), *GROUP_KEYS])
+)
+UNSUPPORTED = (
+    *("library", "variants", "gpus", "memory", "retries", "timeout", "restart", "grace", "isolate"),
+    *("prune", "max_active", "priority"),
+)
+TARGETS = {
+    "call": (r".+:[^\W\d][\w.]*", "file.py:function or package.module:function"),
+    "kernel": (r".+:[A-Za-z_]\w*", "file.cl:name"),
+}
+
+
+def read_module(reader: Reader, name: str, fields: dict[str, Node], space: Sweep) -> Module:
+    kinds = [key for key in fields if key in KEYS_OF_KIND]
+    for extra in kinds[1:]:
+        node = fields[extra]
+        reader.fail(node.key or node, f'module "{name}" has both `{kinds[0]}` and `{extra}`. Keep one kind.')
+    kind_name = kinds[0] if kinds else "call"
+    allowed = {kind_name, *KEYS_OF_KIND[kind_name], *GROUP_KEYS}
+    for key, node in fields.items():
+        if key not in allowed and key not in kinds and len(kinds) < 2:
+            owners = " or ".join(f"`{owner}`" for owner, keys in KEYS_OF_KIND.items() if key in keys)
+            remedy = "Put it on the module that is searched." if kind_name == "search" else "Remove it."
+            reader.fail(node.key or node, f"`{key}` is for a {owners} module, not a `{kind_name}`. {remedy}")
+    fields = {key: node for key, node in fields.items() if key in allowed}
+
+    def optional(key: str) -> Text | None:
+        return reader.text(fields[key], f"`{key}`") if key in fields else None
+
+    def texts(key: str) -> tuple[Text, ...]:
+        return tuple(reader.text(item, f"an entry of `{key}`") for item in reader.items(fields.get(key)))
+
+    kind = _read_kind(reader, name, kind_name, fields, space)
+    buffers = kind.buffers.values() if isinstance(kind, Kernel) else ()
+    own_tags = [f"{name}/best"] if isinstance(kind, Search) else [b.put for b in buffers if b.put is not None]
+    templates = _mapping(reader, fields, "templates").values()
+    return Module(
+        name,
+        kind,
+        size=reader.field(fields.get("size"), "`size`", COUNT, 1),
+        copies=reader.field(fields.get("copies"), "`copies`", COUNT, 1),
+        together=reader.field(fields.get("together"), "`together`", FLAG, False),
+        threads=reader.field(fields.get("threads"), "`threads`", COUNT, 1),
+        estimate=reader.field(fields.get("estimate"), "`estimate`", SECONDS, None),
+        env=_read_env(reader, fields),
+        cwd=optional("cwd"),
+        stdin=optional("stdin"),
+        stdout=optional("stdout"),
+        templates=tuple(
+            (reader.text(item.key or item, "a file"), reader.text(item, "a template")) for item in templates
+        ),
+        inputs=texts("inputs"),
+        puts=(*texts("puts"), *own_tags),
+        gets=(*texts("gets"), *(buffer.source for buffer in buffers if buffer.source is not None)),
+    )
+
+
+def _mapping(reader: Reader, fields: dict[str, Node], key: str) -> dict[str, Node]:
+    return reader.mapping(reader.expanded(fields[key]), f"`{key}`") if key in fields else {}
+
+
+def _read_env(reader: Reader, fields: dict[str, Node]) -> tuple[tuple[str, Text], ...]:
+    variables = _mapping(reader, fields, "env")
+    for name, node in variables.items():
+        if not re.fullmatch(r"[^=\0]+", name):
+            reader.fail(node.key or node, f'"{name}" cannot name a variable. Write `NAME: value`.')
+    return tuple((name, reader.text(node, f"the variable {name}")) for name, node in variables.items())
+
+
+def _read_kind(reader: Reader, name: str, kind: str, fields: dict[str, Node], space: Sweep) -> Kind:
+    if kind == "shell":
+        return Shell(reader.text(fields[kind], "`shell`", keep=True))
+    if kind == "command":
+        return Command(_read_words(reader, fields[kind]))
+    if kind == "search":
+        return _read_search(reader, name, fields, space)
+    target = _read_target(reader, kind, fields[kind]) if kind in fields else None
+    arguments = _mapping(reader, fields, "args")
+    if kind == "call":
+        return Call(target, {key: reader.value(node) for key, node in arguments.items()})
+    assert target is not None
+    return _read_kernel(reader, target, fields, arguments)
+
+
+def _read_target(reader: Reader, kind: str, node: Node) -> Text:
+    target = reader.text(node, f"`{kind}`")
+    pattern, form = TARGETS[kind]
+    if (
+        isinstance(target, str)
+        and not isinstance(node.value, list | dict)
+        and not re.fullmatch(pattern, target)
+    ):
+        reader.fail(node, f"`{kind}` is {shown(node)}. Write it as {form}.")
+        return ""
+    return target
+
+
+def _read_words(reader: Reader, node: Node) -> tuple[Any, ...]:
+    expanded = reader.expanded(node)
+    if isinstance(expanded.value, list):
+        items = [word for item in expanded.value for word in reader.items(item)]
+        words = [reader.text(item, "a word of `command`") for item in items]
+    elif isinstance(node.value, dict):
+        words = [reader.text(node, "`command`")]
+    else:
+        # It is split before any value is put in, so a value is always one word.
+        line = PLACEHOLDER.sub(r"{{\1}}", node.text or str(node.value))
+        try:
+            parts = shlex.split(line)
+        except ValueError as error:
+            reader.fail(
+                node, f"`command` cannot be split into words: {str(error).lower()}. Write it as a list."
+            )
+            return ("",)
+        if operator := next(
+            (word for word in line.split() if word in ("|", ">", ">>", "<", "&&", "||", ";")), None
+        ):
+            reader.warn(
+                node, f"`command` uses no shell, so {operator} is only an argument. Did you mean `shell`?"
+            )
+        nodes = [Node(part, node.line, node.column, part, path=node.path) for part in parts]
+        words = [reader.text(word, "a word of `command`") for item in nodes for word in reader.items(item)]
+    if not words:
+        reader.fail(node, "`command` is empty. Give a program and its arguments.")
+    return tuple(words)
+
+
+def _read_kernel(reader: Reader, target: Text, fields: dict[str, Node], arguments: dict[str, Node]) -> Kernel:
+    args = {name: _read_argument(reader, name, node) for name, node in arguments.items()}
+    arrays = [name for name, value in args.items() if isinstance(value, BufferArgument)]
+    if "global" not in fields:
+        reader.fail(
+            fields["kernel"], "a kernel needs `global`: its sizes, or the argument whose shape they are."
+        )
+    for name, node in arguments.items():
+        if isinstance(args[name], BufferArgument) and "shape" in node.value:
+            _read_sizes(reader, node.value["shape"], "`shape`", arrays, 32)
+    return Kernel(
+        target,
+        _read_sizes(reader, fields.get("global"), "`global`", arrays, 3),
+        _read_sizes(reader, fields.get("local"), "`local`", arrays, 3),
+        {name: reader.value(node) for name, node in _mapping(reader, fields, "defines").items()},
+        reader.text(fields["device"], "`device`") if "device" in fields else None,
+        reader.text(fields["binary"], "`binary`") if "binary" in fields else None,
+        args,
+    )
+
+
+def _read_sizes(reader: Reader, node: Node | None, what: str, arrays: list[str], most: int) -> Any:
+    sizes = reader.value(node)
+    if node is None or isinstance(sizes, Template):
+        return sizes
+    listed = sizes if isinstance(sizes, list) else [sizes]
+    if isinstance(sizes, str):
+        if sizes not in arrays:
+            reader.fail(node, f'{what} names "{sizes}", which is no array argument. {suggest(sizes, arrays)}')
+    elif not 1 <= len(listed) <= most or not all(isinstance(n, Template) or _is_size(n) for n in listed):
+        reader.fail(node, f"{what} must be 1 to {most} whole numbers, or the name of an array argument.")
+    return sizes
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) in (int, float) and 1 <= value < 2**63 and value == int(value)
+
+
+def _read_argument(reader: Reader, name: str, node: Node) -> Any:
+    if not isinstance(node.value, dict):
+        return reader.value(node)
+    what = f'the argument "{name}"'
+    errors = len(reader.problems)
+    fields = reader.keyed(node, what, ("get", "read", "put", "shape", "local"))
+    sources = [key for key in ("get", "read") if key in fields]
+    if "local" in fields and len(fields) == 1:
+        return LocalArgument(reader.field(fields["local"], "`local`", COUNT, 1))
+    if "local" in fields or len(sources) > 1 or (sources and "shape" in fields) or not fields:
+        if len(reader.problems) == errors:
+            forms = (
+                "{get: TAG}, {read: TAG}, {put: TAG, shape: SIZES}, {get: TAG, put: TAG} or {local: COUNT}"
+            )
+            reader.fail(node, f"{what} must be a value, or one of {forms}.")
+        return BufferArgument()
+    return BufferArgument(
+        reader.text(fields[sources[0]], "a tag") if sources else None,
+        "read" not in fields,
+        reader.text(fields["put"], "a tag") if "put" in fields else None,
+        reader.value(fields.get("shape")),
+    )
+
+
+def _read_search(reader: Reader, name: str, fields: dict[str, Node], space: Sweep) -> Search:
+    node = fields["search"]
+    if "space" not in fields or fields["space"].value == {}:
+        reader.fail(node, f'the search "{name}" needs a `space`, such as {{rate: [0.1, 0.01]}}.')
+    if "method" in fields and (method := reader.name(fields["method"], "`method`")) != "grid":
+        reader.fail(
+            fields["method"], f'the method "{method}" is not supported by this release of IEL. Use grid.'
+        )
+    reader.constant(fields.get("seed"), "`seed`", WHOLE, 0)
+    objectives = tuple(
+        Objective(reader.name(item, "a score"), key == "maximize")
+        for key in fields
+        if key in ("minimize", "maximize")
+        for item in reader.items(fields[key])
+    )
+    if not objectives:
+        reader.fail(node, f'the search "{name}" needs `minimize` or `maximize`, with the name of a score.')
+    trials = min(space.size, reader.constant(fields.get("trials"), "`trials`", COUNT, space.size))
+    return Search(reader.name(node, "`search`"), space, trials, objectives)

@@ -1,0 +1,44 @@
+"""Checks that every placeholder has a value in every task that meets it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from iel.formats.workflow.fields import Reader, Use
+from iel.workflow.errors import suggest
+from iel.workflow.sweep import Sweep
+from iel.workflow.template import TASK_NAMES
+
+
+class PlaceholderCheck:
+    def __init__(self, reader: Reader, params: Mapping[str, Any]) -> None:
+        self._reader = reader
+        self._params = params
+        self._reported: set[tuple[int, str]] = set()
+
+    def check(self, uses: Iterable[Use], group: str, each: Sweep, space: Sweep | None = None) -> None:
+        for use in uses:
+            if (id(use.node), use.name) not in self._reported and (
+                fault := self._fault(use, group, each, space)
+            ):
+                self._reported.add((id(use.node), use.name))
+                self._reader.fail(use.node, f"{{{{{use.name}}}}} {fault}")
+
+    def _fault(self, use: Use, group: str, each: Sweep, space: Sweep | None) -> str | None:
+        sweeps = [sweep for sweep in (space, each) if sweep is not None]
+        sweep = next((sweep for sweep in sweeps if use.name in sweep.keys), None)
+        if sweep is None and use.name not in self._params:
+            if use.name not in TASK_NAMES:
+                known = [*self._params, *(key for sweep in sweeps for key in sweep.keys), *TASK_NAMES]
+                return f'is not a parameter, nor an `each` key of group "{group}". {suggest(use.name, known)}'
+            if use.name == "trial" and space is None:
+                return (
+                    f'has no value in group "{group}", where this is no trial of a search. Use {{{{copy}}}}.'
+                )
+            if use.rule is not None:
+                return f"cannot stand here. Give {use.rule.wanted}, a parameter or an `each` key."
+            return None
+        if use.rule is not None:
+            for value in [self._params[use.name]] if sweep is None else sweep.column(use.name):
+                if use.rule.convert(value) is None:
+                    return f'is {value!r} in group "{group}". Give {use.rule.wanted}.'
+        return None

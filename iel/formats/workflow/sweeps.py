@@ -1,0 +1,151 @@
+"""Reads an `each` or a `space`."""
+
+import glob
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from iel.formats.table import read_table
+from iel.formats.workflow.document import Node
+from iel.formats.workflow.fields import Reader, Rule
+from iel.workflow.errors import InputError
+from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Rows, Stepped, Sweep, identity
+from iel.workflow.template import SCALARS, Template, fill
+
+NUMBER = Rule("a number", lambda value: value if type(value) in (int, float) and abs(value) < 1e300 else None)
+REPEATED = (
+    "An instance or a trial is known by its values, so add a key that tells them apart, or use `copies`."
+)
+
+
+class _Literal(dict[str, Any]):
+    """Leaves a placeholder that is no parameter as the text that it was."""
+
+    def __missing__(self, name: str) -> str:
+        return f"{{{{{name}}}}}"
+
+
+class SweepReader:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._tables: dict[Path, Rows | None] = {}
+        self.unreadable: set[int] = set()  # The ids of sweeps whose keys are not known.
+
+    def read(self, node: Node | None, what: str) -> Sweep:
+        reader = self._reader
+        if node is None:
+            return Grid()
+        node = reader.expanded(node)
+        sweep: Sweep | None = None
+        if isinstance(node.value, dict):
+            sweep = Grid({key: self._axis(reader.expanded(item), key) for key, item in node.value.items()})
+        elif isinstance(node.value, str):
+            sweep = self._table(node, reader.folder / reader.name(node, what))
+        else:
+            reader.fail(node, f"{what} must be a mapping such as {{x: [1, 2]}}, or the path of a CSV file.")
+        if sweep is not None and sweep.size > MAX_POINTS:
+            reader.fail(
+                node, f"{what} has {sweep.size:,} points, over the limit of {MAX_POINTS:,}. Use fewer."
+            )
+            sweep = Grid({key: Listed([1]) for key in sweep.keys})
+        if sweep is None:
+            sweep = Grid()
+            self.unreadable.add(id(sweep))
+        return sweep
+
+    def _axis(self, node: Node, key: str) -> Listed | Stepped:
+        reader = self._reader
+        if not isinstance(node.value, dict):
+            axis: Listed | Stepped | None = self._list(node, key)
+        elif "glob" in node.value:
+            axis = self._glob(reader.keyed(node, f'the glob of "{key}"', ("glob",)).get("glob", node))
+        else:
+            axis = self._range(node, key)
+        return axis or Listed([1])
+
+    def _list(self, node: Node, key: str) -> Listed | None:
+        reader = self._reader
+        if node.value is None or node.value == []:
+            reader.fail(node, f'"{key}" has no values. Give a list, a range or a glob.')
+            return None
+        used = len(reader.uses)
+        values: dict[str, Any] = {}
+        for item in reader.items(node):
+            value = reader.value(item)
+            if item is node and isinstance(value, Template):
+                reader.name(node, f'"{key}"')
+            value = value if type(value) in SCALARS else fill(value, _Literal())
+            if values.setdefault(identity(value), (item, value))[0] is not item:
+                reader.fail(item, f'"{key}" has the value {identity(value)} twice. {REPEATED}')
+        for use in reader.uses[used:]:
+            reader.warn(use.node, f"{{{{{use.name}}}}} is not a parameter, so it stays text.")
+        del reader.uses[used:]
+        return Listed([value for _, value in values.values()])
+
+    def _glob(self, node: Node) -> Listed | None:
+        reader = self._reader
+        pattern = reader.name(node, "a glob")
+        paths = sorted(glob.glob(pattern, root_dir=reader.folder, recursive=True))
+        if not paths:
+            reader.fail(
+                node, f'"{pattern}" matches no file in {reader.folder}. The files must exist before the run.'
+            )
+        elif odd := next((path for path in paths if path.encode(errors="replace").decode() != path), None):
+            reader.fail(node, f"the name {odd!a} is not UTF-8. Rename the file.")
+        return Listed(paths)
+
+    def _range(self, node: Node, key: str) -> Stepped | None:
+        reader, what = self._reader, f'the range of "{key}"'
+        errors = len(reader.problems)
+        fields = reader.keyed(node, what, ("from", "to", "step"), unsupported=("log",))
+        ends = [
+            reader.constant(fields.get(name), f'"{name}"', NUMBER, None) for name in ("from", "to", "step")
+        ]
+        if len(reader.problems) > errors:
+            return None
+        if None in ends[:2]:
+            reader.fail(node, f"{what} needs both `from` and `to`, as in {{from: 0, to: 9}}.")
+            return None
+        if ends[2] is None and any(end != int(end) for end in ends[:2]):
+            reader.fail(node, f"{what} has fractions, so it needs a `step`.")
+            return None
+        numbers = [Decimal(repr(1 if end is None else end)) for end in ends]
+        decimals = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
+        first, last, step = (int(number.scaleb(decimals)) for number in numbers)
+        length = (last - first) // step + 1 if step else 0
+        if not 1 <= length <= MAX_POINTS:
+            fault = "is empty. Give a step, not 0, that leads from `from` to `to`"
+            if length > 0:
+                fault = f"has {length:,} points, over the limit of {MAX_POINTS:,}. Use fewer"
+            reader.fail(node, f"{what} {fault}.")
+            return None
+        # 1e3 is a float in YAML, but a count that runs up to it in whole steps stays whole.
+        whole = all(type(end) is not float for end in (ends[0], ends[2]))
+        if whole:
+            return Stepped(first // 10**decimals, step // 10**decimals, length)
+        return Stepped(first, step, length, decimals)
+
+    def _table(self, node: Node, path: Path) -> Rows | None:
+        if path not in self._tables:
+            self._tables[path] = self._read_table(node, path)
+        return self._tables[path]
+
+    def _read_table(self, node: Node, path: Path) -> Rows | None:
+        reader = self._reader
+        if not path.is_file():
+            reader.fail(node, f"the table {path} does not exist. Paths are relative to the workflow file.")
+            return None
+        try:
+            table = read_table(path)
+        except InputError as error:
+            reader.problems += error.problems
+            return None
+        if not table.rows:
+            reader.fail(node, f"the table {path} has no rows. Add one for each instance.")
+            return None
+        first_lines: dict[tuple[Any, ...], int] = {}
+        for row, line in zip(table.rows, table.lines, strict=True):
+            if first_lines.setdefault(row, line) != line:
+                reader.fail(node, f"lines {first_lines[row]} and {line} of {path} are the same. {REPEATED}")
+                break
+        return Rows(table.columns, table.rows)

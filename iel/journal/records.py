@@ -1,0 +1,139 @@
+"""The lines of a journal. They are a stored format: add fields with defaults, and never change one."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from iel.workflow.device import Device
+from iel.workflow.errors import Exit
+from iel.workflow.records import Group
+from iel.workflow.tasks import Key
+
+VERSION = 1
+
+NO_RESULT = Raw(b"null")
+
+
+class Line(Struct, tag_field="event", omit_defaults=True):
+    pass
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    """Bytes of one rank's log. With no `stop`, they run to the end of the file."""
+
+    rank: int
+    start: int
+    stop: int | None = None
+
+
+class Holder(Struct):
+    """The executive's process."""
+
+    host: str
+    pid: int
+
+
+class Launched(Line, tag="launched"):
+    """The first line. Later lines name tasks by their position in `groups`."""
+
+    version: int
+    time: float
+    name: str
+    file: str | None
+    params: dict[str, Any]
+    groups: tuple[Group, ...]
+    hosts: list[str]  # Of each rank.
+    workers: list[int]
+    holder: Holder
+
+
+class Started(Line, tag="started", gc=False):
+    """Written for a task that is known to be running. The later tasks of a quick batch have only `Ended`."""
+
+    task: Key
+    time: float
+    ranks: list[int]
+    logs: list[Span]
+    device: str | None = None
+    predicted: float | None = None
+
+
+class Timing(Struct):
+    """The seconds that each phase of a kernel task took. `total` leaves out `build`."""
+
+    build: float
+    allocate: float
+    to_device: float
+    execute: float
+    from_device: float
+    total: float
+
+
+class Ended(Line, tag="ended", gc=False):
+    task: Key
+    start: float | None
+    end: float | None
+    ranks: list[int]
+    state: Literal["done", "failed", "skipped"] = "done"
+    result: Raw = NO_RESULT
+    pickled: bytes | None = None  # The result, if JSON cannot hold it exactly.
+    error: str | None = None
+    logs: list[Span] | None = None
+    threads: int = 1
+    device: str | None = None
+    timing: Timing | None = None
+    predicted: float | None = None
+
+
+class Skipped(Line, tag="skipped"):
+    """From this task on, every task of its instance that has no line of its own was skipped."""
+
+    first: Key
+    reason: str
+    ended: int = 0  # The copies of the first task's step that do have a line.
+
+
+class Waiting(Line, tag="waiting"):
+    """The tasks that have been waiting for a tuple, with its tag. It replaces the line before."""
+
+    tasks: list[tuple[Key, str]]
+
+
+class Noted(Line, tag="noted"):
+    """A stall, a stuck rank or a warning."""
+
+    time: float
+    text: str
+
+
+class Found(Line, tag="devices"):
+    devices: list[Device]
+
+
+class Planned(Line, tag="planned"):
+    time: float
+    reason: str
+    algorithm: str
+    tasks: int
+    planning_seconds: float
+    front: list[tuple[float, float]]  # Predicted seconds and joules.
+    chosen: int
+    energy: Literal["estimated", "measured"]
+    unmet: str | None = None  # The limit that no plan meets.
+
+
+class Finished(Line, tag="finished"):
+    time: float
+    state: Literal["done", "failed", "interrupted"]
+
+    @property
+    def exit_code(self) -> Exit:
+        return {"done": Exit.SUCCESS, "failed": Exit.FAILED, "interrupted": Exit.STOPPED}[self.state]
+
+
+Record = Launched | Started | Ended | Skipped | Waiting | Noted | Found | Planned | Finished
+
+# A driver's parameters may be any objects. The journal only shows them.
+encode = msgspec.json.Encoder(enc_hook=repr).encode_lines
+decode: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)

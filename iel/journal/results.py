@@ -1,0 +1,84 @@
+"""A task's result as the journal keeps it: JSON to show, and a pickle as well where JSON would change it."""
+
+import math
+import pickle
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from iel.journal.records import Ended
+
+MAX_BYTES = 64 * 2**20
+SHOWN_ELEMENTS = 10_000  # A larger array is shown by its shape.
+MAX_DEPTH = 100
+
+_to_json = msgspec.json.Encoder().encode
+
+
+class ResultError(TypeError):
+    pass
+
+
+def record_result(value: Any) -> tuple[Raw, bytes | None]:
+    try:
+        shown = _shown(value, 0)
+        text = _to_json(shown)
+        pickled = None
+        if shown is not value:
+            pickled = pickle.dumps(value, 5)
+            pickle.loads(pickled)
+    except Exception as error:
+        raise ResultError(
+            f"its result, of type {type(value).__qualname__}, cannot be recorded: {error}. "
+            "Return data that pickles, such as numbers, text, lists, dicts or arrays."
+        ) from None
+    if max(len(text), len(pickled or b"")) > MAX_BYTES:
+        raise ResultError(
+            f"its result, of type {type(value).__qualname__}, is over the limit of {MAX_BYTES >> 20} MiB. "
+            "Pass it on with iel.tput, or save it in iel.task().dir."
+        )
+    return Raw(text), pickled
+
+
+def read_result(record: Ended) -> Any:
+    return msgspec.json.decode(record.result) if record.pickled is None else pickle.loads(record.pickled)
+
+
+def _shown(value: Any, depth: int) -> Any:
+    """The value itself if JSON holds it exactly, or else the nearest thing that JSON does hold."""
+    kind = type(value)
+    if value is None or kind is int or kind is bool or (kind is float and math.isfinite(value)):
+        return value
+    if kind is str:
+        return value if value.isascii() else _same(value, value.encode(errors="backslashreplace").decode())
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        items = {
+            _shown(key if type(key) is str else str(key), 0): _shown(item, depth + 1)
+            for key, item in value.items()
+        }
+        exact = (
+            kind is dict
+            and len(items) == len(value)
+            and all(items.get(key, items) is value[key] for key in value)
+        )
+        return value if exact else items
+    if isinstance(value, list | tuple | set | frozenset):
+        shown = [_shown(item, depth + 1) for item in value]
+        return (
+            value
+            if kind is list and all(new is old for new, old in zip(shown, value, strict=True))
+            else shown
+        )
+    if hasattr(value, "tolist") and hasattr(value, "shape"):
+        if math.prod(value.shape) > SHOWN_ELEMENTS:
+            return f"{kind.__name__} of shape {tuple(value.shape)}"
+        return _shown(value.tolist(), depth + 1)
+    return _shown(str(value) if isinstance(value, PurePath | str) else repr(value)[:200], depth)
+
+
+def _same(old: str, new: str) -> str:
+    return old if old == new else new

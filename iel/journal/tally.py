@@ -1,0 +1,162 @@
+"""Running totals over a journal, in memory that does not grow with the tasks."""
+
+from collections.abc import Iterator
+
+from msgspec import Raw, Struct
+
+from iel.journal.records import (
+    NO_RESULT,
+    Ended,
+    Finished,
+    Found,
+    Launched,
+    Noted,
+    Planned,
+    Record,
+    Skipped,
+    Started,
+    Waiting,
+)
+from iel.workflow.device import Device
+from iel.workflow.records import Group
+from iel.workflow.tasks import Key
+from iel.workflow.template import Template, fill_count
+
+FAILURES_KEPT = 10
+
+
+class ModuleTotals(Struct):
+    total: int = 0  # For a group with `until`, only the iterations that have begun count.
+    done: int = 0
+    failed: int = 0
+    skipped: int = 0
+    seconds: float = 0.0
+    result: Raw = NO_RESULT  # Of the last task that gave one.
+
+
+class DeviceTotals(Struct):
+    tasks: int = 0
+    seconds: float = 0.0
+    predicted: float = 0.0  # Of the tasks that had a prediction, as is `compared`.
+    compared: float = 0.0
+
+
+class Tally:
+    def __init__(self, launched: Launched) -> None:
+        self.launched = launched
+        self.finished: Finished | None = None
+        self.modules: dict[str, ModuleTotals] = {}
+        self.running: dict[Key, Started] = {}
+        self.waiting: dict[Key, str] = {}
+        self.failures: list[Ended] = []
+        self.failed = 0  # Not counting trials, which a search outlives.
+        self.skip_reasons: list[Skipped] = []
+        self.notes: list[str] = []
+        self.devices: list[Device] = []
+        self.by_device: dict[str, DeviceTotals] = {}
+        self.plans: list[Planned] = []
+        self.busy_seconds = 0.0
+        self.last_time = launched.time
+        self._groups = launched.groups
+        self._totals = [
+            [self.modules.setdefault(step.module, ModuleTotals()) for step in group.steps]
+            for group in self._groups
+        ]
+        self._iterations: dict[tuple[int, int], int] = {}  # The last one begun, in groups with `until`.
+        for group, totals in zip(self._groups, self._totals, strict=True):
+            for step, tasks in zip(totals, tasks_by_step(group), strict=True):
+                step.total += tasks
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Ended():
+                self.add_ended(record)
+            case Started():
+                self.running[record.task] = record
+                self.last_time = max(self.last_time, record.time)
+                if self._groups[record.task.group].until is not None:
+                    self._count_iteration(record.task)
+            case Skipped():
+                self._add_skipped(record)
+            case Waiting():
+                self.waiting = dict(record.tasks)
+            case Noted():
+                self.notes.append(record.text)
+            case Found():
+                self.devices = record.devices
+            case Planned():
+                self.plans.append(record)
+            case Finished():
+                self.finished = record
+                self.last_time = record.time
+
+    def add_ended(self, record: Ended) -> None:
+        key = record.task
+        group = self._groups[key.group]
+        totals = self._totals[key.group][key.step]
+        if self.running:
+            self.running.pop(key, None)
+        if group.until is not None:
+            self._count_iteration(key)
+        if record.state == "done":
+            totals.done += 1
+            if record.result != NO_RESULT:
+                totals.result = record.result
+        elif record.state == "skipped":
+            totals.skipped += 1
+        else:
+            totals.failed += 1
+            self.failed += group.steps[key.step].space is None
+            if len(self.failures) < FAILURES_KEPT:
+                self.failures.append(record)
+        if record.start is not None and record.end is not None:
+            seconds = record.end - record.start
+            totals.seconds += seconds
+            self.busy_seconds += seconds * len(record.ranks) * record.threads
+            if record.end > self.last_time:
+                self.last_time = record.end
+        if record.timing is not None and record.device is not None:
+            device = self.by_device.setdefault(record.device, DeviceTotals())
+            device.tasks += 1
+            device.seconds += record.timing.total
+            if record.predicted is not None:
+                device.predicted += record.predicted
+                device.compared += record.timing.total
+
+    def _count_iteration(self, key: Key) -> None:
+        counted = self._iterations.get((key.group, key.instance), 0)
+        if key.iteration > counted:
+            self._iterations[key.group, key.instance] = key.iteration
+            for totals, copies in zip(self._totals[key.group], self._copies(key), strict=True):
+                totals.total += copies * (key.iteration - counted)
+
+    def _copies(self, key: Key) -> list[int]:
+        group = self._groups[key.group]
+        values = group.each.point(key.instance)
+        return [fill_count(step.copies, values) for step in group.steps]
+
+    def _add_skipped(self, record: Skipped) -> None:
+        key = record.first
+        group = self._groups[key.group]
+        later = 0
+        if group.until is None:
+            later = fill_count(group.iterations, group.each.point(key.instance)) - key.iteration - 1
+        else:
+            self._count_iteration(key)
+        skipped = 0
+        for step, (totals, copies) in enumerate(zip(self._totals[key.group], self._copies(key), strict=True)):
+            tasks = copies * (later + (step >= key.step)) - (record.ended if step == key.step else 0)
+            totals.skipped += tasks
+            skipped += tasks
+        if skipped and len(self.skip_reasons) < FAILURES_KEPT:
+            self.skip_reasons.append(record)
+
+
+def tasks_by_step(group: Group) -> Iterator[int]:
+    iterations = 1 if group.until is not None else group.iterations
+    for step in group.steps:
+        if isinstance(iterations, Template) or isinstance(step.copies, Template):
+            points = map(group.each.point, range(group.each.size))
+            yield sum(fill_count(iterations, values) * fill_count(step.copies, values) for values in points)
+        else:
+            yield group.each.size * iterations * step.copies

@@ -1,0 +1,61 @@
+"""The state of each task, as replaying a journal gives it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from iel.journal.records import Ended, Record, Skipped, Started
+from iel.workflow.records import Group
+from iel.workflow.tasks import Key, keys_of
+from iel.workflow.template import fill_count
+
+Latest = Ended | Started | Skipped | None
+
+
+class History:
+    """The latest line about each task."""
+
+    def __init__(self, groups: Sequence[Group], records: Iterable[Record] = ()) -> None:
+        self._groups = groups
+        self._latest: dict[Key, Ended | Started] = {}
+        self._skips: dict[tuple[int, int], Skipped] = {}
+        self._iterations: dict[
+            tuple[int, int], int
+        ] = {}  # The last one begun, of each instance that has a line.
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Ended | Started):
+            key = record.task
+            self._latest[key] = record
+        elif isinstance(record, Skipped):
+            key = record.first
+            self._skips[key.group, key.instance] = record
+        else:
+            return
+        instance = (key.group, key.instance)
+        self._iterations[instance] = max(key.iteration, self._iterations.get(instance, 0))
+
+    def all(self) -> Iterator[tuple[Key, Latest]]:
+        """Every task of the workflow, in order. Iterations that `until` cut off are no tasks."""
+        for position, group in enumerate(self._groups):
+            for instance in range(group.each.size):
+                yield from self._of_instance(position, instance)
+
+    def ended(self) -> list[tuple[Key, Ended | Skipped]]:
+        found: dict[Key, Ended | Skipped] = {
+            key: latest for key, latest in self._latest.items() if isinstance(latest, Ended)
+        }
+        for instance in self._skips:
+            found.update(
+                (key, latest) for key, latest in self._of_instance(*instance) if isinstance(latest, Skipped)
+            )
+        return sorted(found.items(), key=lambda item: item[0])
+
+    def _of_instance(self, position: int, instance: int) -> Iterator[tuple[Key, Latest]]:
+        group = self._groups[position]
+        iterations = self._iterations.get((position, instance), 0) + 1
+        if group.until is None:
+            iterations = fill_count(group.iterations, group.each.point(instance))
+        skip = self._skips.get((position, instance))
+        for key in keys_of(group, position, instance, range(iterations)):
+            yield key, self._latest.get(key) or (skip if skip and key >= skip.first else None)

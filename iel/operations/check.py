@@ -1,0 +1,61 @@
+"""Checks a workflow, without MPI. Every way of running one starts here."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from iel.formats.workflow.load import Loaded, load
+from iel.schedule.joins import unmatched
+from iel.workflow.errors import InputError, Problem
+from iel.workflow.records import Call, Workflow
+from iel.workflow.sweep import shared_keys
+
+
+class Checked(Struct, frozen=True):
+    workflow: Workflow
+    warnings: list[Problem]
+    unsupplied: dict[str, Problem]  # The modules whose function a driver must give.
+
+    def runnable(self, supplied: Mapping[str, object]) -> Workflow:
+        if missing := [problem for name, problem in self.unsupplied.items() if name not in supplied]:
+            raise InputError(*missing)
+        return self.workflow
+
+
+def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Checked:
+    """Raises InputError with every problem that can be found, in the order of the file."""
+    loaded = load(source, overrides)
+    reader = loaded.reader
+    if loaded.workflow.has_kernels:
+        from iel.operations.check_kernels import check_kernels
+
+        check_kernels(loaded)
+    if reader.problems:
+        problems = dict.fromkeys(reader.problems)
+        raise InputError(
+            *sorted(problems, key=lambda item: (item.file != reader.file, item.line or 0, item.column or 0))
+        )
+    unsupplied = {
+        name: reader.problem(
+            loaded.module_nodes[name],
+            f'module "{name}" has no kind. Give it `call`, `command`, `shell`, `kernel` or `search`, '
+            "or run it from a driver that gives its function to add_module.",
+        )
+        for name, module in loaded.workflow.modules.items()
+        if isinstance(module.kind, Call) and module.kind.target is None
+    }
+    return Checked(loaded.workflow, [*reader.warnings, *_loose_joins(loaded)], unsupplied)
+
+
+def _loose_joins(loaded: Loaded) -> Iterator[Problem]:
+    groups = loaded.workflow.groups
+    for group, node in zip(groups, loaded.group_nodes, strict=True):
+        for other in (groups[position] for position in (*group.depends, *group.after, *group.coupled)):
+            if shared_keys(other.each, group.each) and (where := next(unmatched(other, group), None)):
+                message = (
+                    f'no instance of "{other.name}" has {where}, '
+                    f'so that of "{group.name}" joins none of them.'
+                )
+                yield loaded.reader.problem(node, message)

@@ -1,0 +1,64 @@
+"""Turns a trace into a workflow that replays it: the same tasks and edges, each task a sleep."""
+
+import json
+import math
+from pathlib import Path
+
+from msgspec import Struct
+
+from iel.formats.traces import Trace, read_trace
+from iel.workflow.errors import InputError, Problem
+
+HEADER = "# Written by `iel import`."
+
+
+class Imported(Struct):
+    file: str
+    tasks: int
+    edges: int
+    untimed: int  # Tasks whose run time is missing or negative. They take no time.
+    work_seconds: float
+
+
+def import_trace(source: Path, target: Path, time_scale: float) -> Imported:
+    if not 0 <= time_scale < math.inf:
+        raise InputError(f"--time-scale is {time_scale}. Give a number from 0, such as 0.01.")
+    trace = read_trace(source)
+    if target.is_file() and not HEADER.encode().startswith(target.read_bytes()[: len(HEADER)]):
+        raise InputError(Problem("exists, and `iel import` did not write it. Give another -o.", str(target)))
+    untimed = 0
+    for task in trace.tasks:
+        timed = task.seconds is not None and 0 <= task.seconds < math.inf
+        untimed += not timed
+        task.seconds = float(f"{task.seconds * time_scale:.9g}") if timed and task.seconds else 0.0
+        task.parents = list(dict.fromkeys(task.parents))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(_workflow_text(trace, time_scale), encoding="utf-8")
+    edges = sum(len(task.parents) for task in trace.tasks)
+    return Imported(
+        str(target), len(trace.tasks), edges, untimed, sum(task.seconds or 0 for task in trace.tasks)
+    )
+
+
+def _workflow_text(trace: Trace, time_scale: float) -> str:
+    """JSON's quoting is YAML's too, so any id stays text."""
+    lines = [
+        f"{HEADER} Each task sleeps for {time_scale:g} times its recorded length.",
+        "version: 1",
+        f"name: {_quoted(trace.name.replace('{{', '{ {'))}",
+        "modules:",
+    ]
+    for task in trace.tasks:
+        lines += [
+            f"  {_quoted(task.id)}:",
+            "    call: iel.replay:wait",
+            f"    args: {{seconds: {task.seconds}}}",
+            f"    estimate: {task.seconds}",
+        ]
+        if task.parents:
+            lines.append(f"    depends: {_quoted(task.parents)}")
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

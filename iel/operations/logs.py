@@ -1,0 +1,46 @@
+"""The output of tasks, cut from the logs of their ranks."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from iel.journal.folder import log_path
+from iel.journal.records import Span
+from iel.operations.status import Run, TaskStatus
+from iel.workflow.errors import InputError, suggest
+
+CHUNK_BYTES = 2**20
+
+
+def select(run: Run, wanted: str | None) -> list[tuple[TaskStatus, list[Span]]]:
+    """The task with that id, or else those of that module, group or instance, or whose ids match that
+    glob.
+    """
+    if wanted is None:
+        return [(task, spans) for task, spans in run.logs() if spans]
+    found = [(task, spans) for task, spans in run.logs() if _matches(task, wanted)]
+    if not found:
+        launched = run.tally.launched
+        names = [*run.tally.modules, *(group.name for group in launched.groups)]
+        raise InputError(f'The run has no task, module or group "{wanted}". {suggest(wanted, names)}')
+    return [item for item in found if item[0].id == wanted] or found
+
+
+def _matches(task: TaskStatus, wanted: str) -> bool:
+    if wanted in (task.id, task.module, task.group):
+        return True
+    if task.id.startswith(wanted) and task.id[len(wanted)] in "/@#":
+        return True
+    return "*" in wanted and fnmatchcase(task.id, wanted.replace("[", "[[]"))
+
+
+def read(run_dir: Path, span: Span) -> Iterator[bytes]:
+    path = log_path(run_dir, span.rank)
+    if not path.exists():  # The rank has yet to open it.
+        return
+    with path.open("rb") as file:
+        file.seek(span.start)
+        while chunk := file.read(
+            CHUNK_BYTES if span.stop is None else min(CHUNK_BYTES, span.stop - file.tell())
+        ):
+            yield chunk

@@ -1,0 +1,151 @@
+"""A live or finished run, as its journal tells it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from iel.journal.reader import Reader
+from iel.journal.records import NO_RESULT, Ended, Launched, Skipped, Span, Started, Timing
+from iel.journal.tally import Tally
+from iel.journal.tasks import History, Latest
+from iel.operations.summary import Summary, summarise
+from iel.workflow.errors import InputError, Problem
+from iel.workflow.sweep import shared_keys
+from iel.workflow.tasks import Key, own_values, task_id
+
+
+class TaskStatus(Struct):
+    id: str
+    group: str
+    module: str
+    iteration: int
+    copy: int
+    trial: int | None
+    params: dict[str, Any]  # Its `each` values, and a trial's own.
+    state: str = "pending"
+    attempts: int = 0
+    ranks: list[int] = []
+    device: str | None = None
+    start: float | None = None
+    end: float | None = None
+    result: Raw = NO_RESULT
+    error: str | None = None
+    waits_for: str | None = None
+    predicted_seconds: float | None = None
+    timing: Timing | None = None
+
+
+class Run:
+    """Follows a run folder. Without `history` it keeps only totals, however many tasks there are."""
+
+    def __init__(self, folder: Path, history: bool) -> None:
+        self.folder = folder
+        self._reader = Reader(folder)
+        self._with_history = history
+        self._tally: Tally | None = None
+        self._history = History(())
+        self._alive = False
+
+    def update(self) -> bool:
+        """Read what is new. Returns whether the run has begun."""
+        self._read()
+        if self._tally is not None and self._tally.finished is None:
+            self._alive = self._reader.is_alive(self._tally.launched.holder, self._tally.launched.time)
+            if not self._alive:
+                self._read()  # It may have finished in between.
+        return self._tally is not None
+
+    def _read(self) -> None:
+        for record in self._reader.read():
+            if isinstance(record, Launched):
+                self._tally, self._history = Tally(record), History(record.groups)
+            elif self._tally is not None:
+                self._tally.add(record)
+                if self._with_history:
+                    self._history.add(record)
+
+    @property
+    def tally(self) -> Tally:
+        if self._tally is None:
+            raise InputError(
+                Problem("is empty: the run has not begun. Try again in a moment.", str(self._reader.path))
+            )
+        return self._tally
+
+    @property
+    def is_live(self) -> bool:
+        return self._alive and self.tally.finished is None
+
+    def summary(self) -> Summary:
+        return summarise(self.folder, self.tally, self._alive)
+
+    def running(self) -> list[TaskStatus]:
+        """The tasks that run or wait for a tuple now. It needs no history."""
+        tally = self.tally
+        keys = dict.fromkeys([*tally.running, *tally.waiting]) if self.is_live else {}
+        return [self._status(key, tally.running.get(key)) for key in keys]
+
+    def tasks(self) -> Iterator[TaskStatus]:
+        """Every task, in the workflow's order."""
+        unended: dict[tuple[int, int], Key] = {}  # The first such task of each instance.
+        if self.is_live:
+            for key, latest in self._history.all():
+                if latest is None or isinstance(latest, Started):
+                    unended.setdefault((key.group, key.instance), key)
+        busy_groups = {group for group, _ in unended}
+        for key, latest in self._history.all():
+            status = self._status(key, latest)
+            if status.state == "pending" and status.waits_for is None and self.is_live:
+                status.waits_for = self._obstacle(key, unended, busy_groups)
+            yield status
+
+    def logs(self) -> Iterator[tuple[TaskStatus, list[Span]]]:
+        for key, latest in self._history.all():
+            yield (
+                self._status(key, latest),
+                (latest.logs or []) if isinstance(latest, Started | Ended) else [],
+            )
+
+    def _status(self, key: Key, latest: Latest) -> TaskStatus:
+        groups = self.tally.launched.groups
+        group = groups[key.group]
+        step = group.steps[key.step]
+        copy, trial = (key.copy, None) if step.space is None else (0, key.copy)
+        status = TaskStatus(
+            task_id(groups, key), group.name, step.module, key.iteration, copy, trial, own_values(groups, key)
+        )
+        if isinstance(latest, Skipped):
+            status.state, status.error = "skipped", latest.reason
+        elif latest is not None:
+            status.attempts = int(bool(latest.ranks))
+            status.ranks, status.device, status.predicted_seconds = (
+                latest.ranks,
+                latest.device,
+                latest.predicted,
+            )
+        if isinstance(latest, Ended):
+            status.state, status.start, status.end = latest.state, latest.start, latest.end
+            status.result, status.error, status.timing = latest.result, latest.error, latest.timing
+        elif isinstance(latest, Started):
+            status.state, status.start = "running" if self.is_live else "pending", latest.time
+        if self.is_live and status.state in ("running", "pending") and key in self.tally.waiting:
+            status.waits_for = f'the tuple "{self.tally.waiting[key]}"'
+        return status
+
+    def _obstacle(self, key: Key, unended: dict[tuple[int, int], Key], busy_groups: set[int]) -> str:
+        groups = self.tally.launched.groups
+        group = groups[key.group]
+        first = unended[key.group, key.instance]
+        if (first.iteration, first.step) != (key.iteration, key.step):
+            return task_id(groups, first)
+        values = group.each.point(key.instance)
+        for position in (*group.depends, *group.after):
+            source = groups[position]
+            where = {name: values[name] for name in shared_keys(group.each, source.each)}
+            if position in busy_groups and (
+                not where or any((position, number) in unended for number in source.each.matching(where))
+            ):
+                return f'the group "{source.name}"'
+        return "workers for its coupled groups" if group.coupled else "free workers"

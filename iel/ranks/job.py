@@ -1,0 +1,156 @@
+"""One run on one communicator: every rank comes here, learns its role, plays it and leaves."""
+
+import os
+import pickle
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
+from msgspec import Struct
+
+from iel.ranks.switchboard import EXECUTIVE, Switchboard
+from iel.transport.messages import Frames, Hello, Inventory, Setup, Stop
+from iel.transport.post import Post
+from iel.workflow.errors import Exit, InputError
+from iel.workflow.records import Workflow
+
+if TYPE_CHECKING:
+    from iel.journal.tally import Tally
+    from iel.ranks.executive import Executive
+
+
+class Job(Struct, frozen=True):
+    """What an entry point gives. Only rank 0 calls `load`, `refuse` and `conclude`."""
+
+    load: Callable[[], Workflow]
+    run_dir: Path | None
+    refuse: Callable[[InputError], None]
+    conclude: Callable[[Path, "Tally"], None]
+    functions: dict[str, Callable[..., Any]] = {}
+    quiet: bool = False
+
+
+def run_job(comm: MPI.Intracomm, job: Job) -> int:
+    """Collective. Returns the exit code on every rank, unless ranks are stuck: then it aborts the job
+    with it.
+    """
+    board = Switchboard(Post(comm))
+    with board.halting_on_signals():
+        try:
+            _play(board, job)
+        except Exception:
+            board.crash()
+        board.close()
+    assert board.exit_code is not None
+    return board.exit_code
+
+
+def _play(board: Switchboard, job: Job) -> None:
+    post = board.post
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    post.send(EXECUTIVE, Hello(socket.gethostname(), cores))
+    executive = _lead(board, job) if post.rank == EXECUTIVE else None
+    ((_, setup, frames),) = board.collect((Setup, Stop), 1)
+    if isinstance(setup, Stop):
+        board.exit_code = setup.code
+        return
+    assert isinstance(setup, Setup)
+    run_dir = Path(os.fsdecode(setup.run_dir))
+    _take_roles(board, job, setup, run_dir, frames)
+    if executive is not None:
+        executive.recorder.journal.close()
+        job.conclude(run_dir, executive.recorder.tally)
+        _learn(board, executive, run_dir)
+        if executive.stuck:
+            assert board.exit_code is not None
+            board.abort(board.exit_code)
+
+
+def _learn(board: Switchboard, executive: "Executive", run_dir: Path) -> None:
+    if samples := [record for records in executive.recorder.samples.values() for record in records]:
+        from iel.ranks.learning import learn_steps
+
+        try:
+            learn_steps(executive.workflow, run_dir, samples)
+        except InputError as error:
+            board.say(f"warning: the measurements were not kept. {error}")
+
+
+def _take_roles(board: Switchboard, job: Job, setup: Setup, run_dir: Path, frames: Frames) -> None:
+    rank = board.post.rank
+    if rank not in setup.workers and rank != setup.planner:
+        board.serve()
+        return
+    workflow: Workflow = pickle.loads(frames[0])
+    if rank == setup.planner:
+        from iel.ranks.planner import Planner
+
+        planner = Planner(board, workflow, run_dir, setup)
+    if rank in setup.scouts and setup.planner is not None:
+        from iel.devices.inventory import discover
+
+        board.post.send(setup.planner, Inventory(discover()))
+    if rank in setup.workers:
+        from iel.ranks.worker import Worker
+
+        Worker(board, workflow, run_dir, setup.hosts).serve(job.functions)
+    else:
+        board.serve()
+    if rank == setup.planner:
+        planner.save()
+
+
+def _lead(board: Switchboard, job: Job) -> "Executive | None":
+    from iel.journal.folder import make_run_dir
+    from iel.journal.records import VERSION, Holder, Launched
+    from iel.journal.writer import Journal
+    from iel.ranks.executive import Executive
+    from iel.ranks.recorder import Recorder
+    from iel.ranks.roles import assign_roles
+
+    post = board.post
+    greetings = {source: message for source, message, _ in board.collect((Hello,), post.size)}
+    hellos = [hello for _, hello in sorted(greetings.items()) if isinstance(hello, Hello)]
+    try:
+        workflow = job.load()
+        roles = assign_roles(workflow, [hello.host for hello in hellos])
+        pickled = _pickle(workflow)
+        run_dir = make_run_dir(workflow.name, job.run_dir)
+        file = str(workflow.folder / workflow.file.name) if workflow.file else None
+        holder = Holder(roles.hosts[EXECUTIVE], os.getpid())
+        launched = Launched(
+            VERSION,
+            time(),
+            workflow.name,
+            file,
+            workflow.params,
+            workflow.groups,
+            roles.hosts,
+            roles.workers,
+            holder,
+        )
+        recorder = Recorder(Journal(run_dir, launched), launched, roles.planner is not None)
+    except InputError as error:
+        job.refuse(error)
+        for rank in range(post.size):
+            post.send(rank, Stop(Exit.BAD_INPUT))
+        return None
+    scouts = list(roles.scouts().values()) if workflow.has_kernels else []
+    setup = Setup(os.fsencode(run_dir), roles.hosts, roles.workers, roles.planner, scouts)
+    for rank in range(post.size):
+        post.send(rank, setup, [pickled])
+    announce = (lambda text: None) if job.quiet else board.say
+    announce(f"{workflow.name}: running in {run_dir}")
+    return Executive(board, workflow, run_dir, roles, [hello.cores for hello in hellos], recorder, announce)
+
+
+def _pickle(workflow: Workflow) -> bytes:
+    try:
+        return pickle.dumps(workflow, 5)
+    except Exception as error:
+        raise InputError(
+            f"A value in the workflow cannot travel to the ranks: {error}. Use one that pickles."
+        ) from None

@@ -1,0 +1,82 @@
+"""Everything that the executive journals passes here, and is counted on its way."""
+
+from collections.abc import Hashable
+from time import time
+
+import msgspec
+
+from iel.journal.records import Ended, Launched, Noted, Record, Skipped, Started, decode, encode
+from iel.journal.tally import Tally
+from iel.journal.writer import Journal
+from iel.workflow.tasks import Key
+
+WORTH_LEARNING_SECONDS = 0.1
+SAMPLES_PER_STEP = 50
+
+decode_ended = msgspec.json.Decoder(Ended).decode_lines
+
+
+class Recorder:
+    def __init__(self, journal: Journal, launched: Launched, share: bool) -> None:
+        """With `share`, the lines about tasks are also kept for the planner."""
+        self.journal = journal
+        self.tally = Tally(launched)
+        self._groups = launched.groups
+        self._shared = bytearray() if share else None
+        self.samples: dict[tuple[int, int], list[Ended]] = {}  # By group and step, for the model library.
+
+    def add(self, record: Record) -> None:
+        lines = encode([record])
+        topics: set[Hashable] = set()
+        if isinstance(record, Ended):
+            topics = self._topics([record])
+            self._sample(record)
+        elif isinstance(record, Skipped):
+            topics = {step.module for step in self._groups[record.first.group].steps}
+        self.journal.add_lines(lines, topics)
+        self.tally.add(record)
+        if self._shared is not None and isinstance(record, Started | Ended | Skipped):
+            self._shared += lines
+
+    def add_ended(self, lines: bytes, records: list[Ended]) -> None:
+        """A worker's own lines go into the journal as they are."""
+        self.journal.add_lines(lines, self._topics(records))
+        for record in records:
+            self.tally.add_ended(record)
+        if records:
+            self._sample(records[-1])  # The only one of a batch that can have been long.
+        if self._shared is not None:
+            self._shared += lines
+
+    def add_lines(self, lines: bytes) -> list[Record]:
+        records = decode.decode_lines(lines)
+        for record in records:
+            self.add(record)
+        return records
+
+    def _sample(self, record: Ended) -> None:
+        if record.state == "done" and (record.end or 0.0) - (record.start or 0.0) >= WORTH_LEARNING_SECONDS:
+            kept = self.samples.setdefault((record.task.group, record.task.step), [])
+            if len(kept) < SAMPLES_PER_STEP:
+                kept.append(record)
+
+    def note(self, text: str) -> None:
+        self.add(Noted(time(), text))
+
+    def _topics(self, records: list[Ended]) -> set[Hashable]:
+        """What `iel.results` and a search's conclusion will ask for."""
+        topics: set[Hashable] = set()
+        for group, position in {(record.task.group, record.task.step) for record in records}:
+            step = self._groups[group].steps[position]
+            topics.add(step.module)
+            if step.space is not None:
+                keys = (record.task for record in records)
+                topics.update(Key(key.group, key.instance, key.iteration, key.step, 0) for key in keys)
+        return topics
+
+    def take_shared(self) -> bytes:
+        if not self._shared:
+            return b""
+        lines = bytes(self._shared)
+        self._shared.clear()
+        return lines

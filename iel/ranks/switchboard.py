@@ -1,0 +1,116 @@
+"""Passes a rank's messages to the roles that it plays. Roles are step functions, so they can share a rank."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any, NoReturn
+
+from iel.transport.messages import Frames, Halt, Stop
+from iel.transport.post import Delivery, Post
+from iel.transport.waiting import wait_until
+from iel.workflow.errors import Exit
+
+EXECUTIVE = 0
+HALTING = (signal.SIGINT, signal.SIGTERM)
+OUTPUT_SECONDS = 0.2  # For the launcher to pass on the last output before an abort kills it.
+
+Handler = Callable[[int, Any, Frames], None]
+
+
+class Switchboard:
+    def __init__(self, post: Post) -> None:
+        self.post = post
+        self.handlers: dict[type, Handler] = {Stop: self._stop}
+        self.steps: list[Callable[[bool], None]] = []  # Each is told whether more messages may be waiting.
+        self.exit_code: int | None = None
+        self.lock = threading.RLock()  # A task's threads and the worker's watchdog all pump.
+        self._signal: int | None = None
+        self._early: deque[Delivery] = deque()
+        self._stderr = os.dup(2)
+
+    def pump(self) -> bool:
+        """Handle one message, if there is one, and step the roles. Returns whether to pump again at once."""
+        with self.lock:
+            if self._signal is not None:
+                self.post.send(EXECUTIVE, Halt(signal.Signals(self._signal).name))
+                self._signal = None
+            delivery = self._early.popleft() if self._early else self.post.poll()
+            if delivery is not None:
+                self.handlers[type(delivery[1])](*delivery)
+            for step in self.steps:
+                step(delivery is not None)
+            return delivery is not None or self.post.streaming
+
+    def collect(self, kinds: tuple[type, ...], number: int) -> list[Delivery]:
+        """Wait for messages of these kinds, before there are roles. Others are kept for the roles."""
+        found: list[Delivery] = []
+
+        def receive() -> bool:
+            if delivery := self.post.poll():
+                (found if isinstance(delivery[1], kinds) else self._early).append(delivery)
+            return delivery is not None
+
+        wait_until(lambda: len(found) == number, receive)
+        return found
+
+    def serve(self) -> None:
+        wait_until(lambda: self.exit_code is not None, self.pump)
+
+    def say(self, text: str) -> None:
+        """Write to the job's stderr, which a worker has otherwise given over to its log."""
+        os.write(self._stderr, f"{text}\n".encode(errors="backslashreplace"))
+
+    def crash(self) -> NoReturn:
+        """End the job over an exception in IEL itself, which would leave the other ranks waiting."""
+        import traceback
+
+        error = sys.exception()
+        cause = f"{error.strerror or error}." if isinstance(error, OSError) else f"\n{traceback.format_exc()}"
+        self.say(f"iel: rank {self.post.rank} cannot go on: {cause}")
+        self.abort(Exit.FAILED)
+
+    def abort(self, code: int) -> NoReturn:
+        time.sleep(OUTPUT_SECONDS)
+        self.post.comm.Abort(code)
+
+    def close(self) -> None:
+        self.post.close()
+        os.close(self._stderr)
+
+    def _stop(self, source: int, message: Stop, frames: Frames) -> None:
+        self.exit_code = message.code
+
+    @contextmanager
+    def halting_on_signals(self) -> Iterator[None]:
+        owner = os.getpid()
+
+        def note(number: int, frame: FrameType | None) -> None:
+            if os.getpid() == owner:
+                self._signal = number
+            else:  # A task forked this process, as multiprocessing does, and means the signal to end it.
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+
+        with ExitStack() as undo:
+            for number in HALTING:
+                undo.enter_context(handling(number, note))
+            yield
+
+
+@contextmanager
+def handling(number: int, handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Only the main thread can handle signals, so a driver that runs IEL in another goes without."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL if previous is None else previous)

@@ -1,0 +1,146 @@
+"""Runs a program or a shell line. With more than one rank, it is an MPI program with a world of its own."""
+
+import errno
+import json
+import os
+import re
+import shlex
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from shutil import which
+from typing import IO
+
+from iel.api.context import Context
+from iel.runners.failure import TaskError
+from iel.runners.process import TAIL_BYTES, Processes
+from iel.transport.launchers import LAUNCHERS, mpiexec_words, search_path, without_job
+from iel.workflow.errors import InputError
+from iel.workflow.records import Command, Module, Shell
+from iel.workflow.shell import fill_shell
+from iel.workflow.template import as_text, fill, fill_text
+
+STARTS_MPI = re.compile(rf"(?<![\w.-])({'|'.join(LAUNCHERS)})(?![\w-])")
+REMEDIES = {
+    errno.ENOENT: "it does not exist, or the interpreter on its #! line does not",
+    errno.EACCES: "permission denied. Give it the run bit, with chmod +x",
+    errno.ENOEXEC: "it is not a program. Begin a script with a #! line",
+}
+
+
+class CommandRunner:
+    def __init__(self) -> None:
+        self._processes = Processes()
+
+    def run(self, context: Context, module: Module, hosts: Sequence[str]) -> object:
+        """`hosts` has the host of each of the task's ranks.
+
+        Only a trial has a result: its last line, as JSON.
+        """
+        cwd = Path.cwd()
+        env = without_job(os.environ)
+        env["PATH"] = search_path()
+        words, name = self._words(context, module, cwd, env)
+        if len(hosts) > 1 and not STARTS_MPI.search(_program_text(module)):
+            try:
+                words = mpiexec_words(len(hosts), hosts if len(set(hosts)) > 1 else ()) + words
+            except InputError as error:
+                raise TaskError(str(error)) from None
+        with ExitStack() as files:
+            stdin, stdout = _open_files(context, module, cwd, files)
+            try:
+                status, printed, tail = self._processes.run(words, env, stdin, stdout, context.link.check)
+            except (OSError, ValueError) as error:
+                cause = REMEDIES.get(getattr(error, "errno", 0), str(error))
+                raise TaskError(f"{name} cannot be started: {cause}.") from None
+        if status:
+            how = f"exited with status {status}" if status > 0 else f"was killed by {_signal_name(-status)}"
+            last_line = tail.rpartition("\n")[2]
+            more = f"\nThe end of its stderr:\n{tail}" if tail != last_line else ""
+            raise TaskError(f"{name} {how}{': ' if tail else ''}{last_line}{more}")
+        if context.step.space is None:
+            return None
+        if stdout is not None:
+            with open(stdout.name, "rb") as file:
+                file.seek(max(0, os.path.getsize(stdout.name) - TAIL_BYTES))
+                printed = file.read().decode(errors="replace").strip()
+        last_line = printed.rpartition("\n")[2]
+        try:
+            return json.loads(last_line)
+        except ValueError:
+            raise TaskError(
+                f"a trial's last line of output must be its scores as JSON, not {last_line!r}"
+            ) from None
+
+    @staticmethod
+    def _words(context: Context, module: Module, cwd: Path, env: dict[str, str]) -> tuple[list[str], str]:
+        if isinstance(module.kind, Shell):
+            try:
+                script, variables = fill_shell(module.kind.line, context)
+            except ValueError as error:
+                raise TaskError(str(error)) from None
+            env.update(variables)
+            return ["/bin/sh", "-c", script], "the shell line"
+        assert isinstance(module.kind, Command)
+        words: list[str] = []
+        for value in fill(module.kind.words, context):
+            words += map(as_text, value if isinstance(value, list) else [value])
+        if not words:
+            raise TaskError("its command is empty")
+        name = shlex.quote(words[0])
+        words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
+        return words, name
+
+    def close(self) -> None:
+        self._processes.close()
+
+
+def _program_text(module: Module) -> str:
+    kind = module.kind
+    return (
+        str(kind.line) if isinstance(kind, Shell) else str(kind.words[0]) if isinstance(kind, Command) else ""
+    )
+
+
+def _find_program(word: str, cwd: Path, folder: Path, path: str) -> str:
+    if os.sep in word:
+        found = _here_or_beside_workflow(word, cwd, folder)
+        if not found.exists():
+            raise TaskError(f"the program {word} was not found: {found} does not exist")
+        if not os.access(found, os.X_OK):
+            raise TaskError(f"the program {word} is not executable: {REMEDIES[errno.EACCES]}.")
+        return str(found)
+    if program := which(word, path=path):
+        return os.path.abspath(program)
+    remedy = (
+        f"Write ./{word} for the file of that name."
+        if (folder / word).is_file()
+        else "Install it, or give its path."
+    )
+    raise TaskError(f'the program "{word}" was not found on PATH. {remedy}')
+
+
+def _here_or_beside_workflow(name: str, cwd: Path, folder: Path) -> Path:
+    return cwd / name if (cwd / name).exists() else folder / name
+
+
+def _open_files(
+    context: Context, module: Module, cwd: Path, files: ExitStack
+) -> tuple[IO[bytes] | None, IO[bytes] | None]:
+    stdin = stdout = None
+    try:
+        if module.stdin is not None:
+            source = _here_or_beside_workflow(fill_text(module.stdin, context), cwd, context.workflow.folder)
+            stdin = files.enter_context(source.open("rb"))
+        if module.stdout is not None:
+            target = cwd / fill_text(module.stdout, context)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            stdout = files.enter_context(target.open("wb"))
+    except OSError as error:
+        raise TaskError(f"{error.filename} cannot be opened: {error.strerror}") from None
+    return stdin, stdout
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"

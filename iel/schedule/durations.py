@@ -1,0 +1,65 @@
+"""How long tasks are expected to last, and how much work follows each."""
+
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+
+from iel.workflow.durations import read_seconds
+from iel.workflow.records import Group, Module, Workflow
+from iel.workflow.template import Names, Template, fill, fill_count
+
+UNKNOWN_SECONDS = 1.0  # The weight on the critical path of a module with no `estimate`.
+MAX_ITERATIONS_WEIGHED = 1000
+
+
+def declared_seconds(module: Module, values: Names) -> float | None:
+    if module.estimate is None:
+        return None
+    return (read_seconds(fill(module.estimate, values)) or 0.0) / fill_count(module.size, values)
+
+
+class Measured:
+    """A moving average for each module, and one over them all."""
+
+    def __init__(self) -> None:
+        self.by_module: dict[str, float] = {}
+        self.overall: float | None = None
+
+    def add(self, module: str, seconds: float) -> None:
+        self.by_module[module] = 0.75 * self.by_module.get(module, seconds) + 0.25 * seconds
+        self.overall = seconds if self.overall is None else 0.9 * self.overall + 0.1 * seconds
+
+
+class CriticalPath:
+    """The expected length of the longest chain of work that starts at a step."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        groups = workflow.groups
+        self._rest = [self._suffixes(workflow, group) for group in groups]
+        self._tail = [0.0] * len(groups)
+        for position in reversed(in_order(groups)):
+            group = groups[position]
+            iterations = group.iterations if isinstance(group.iterations, int) else 1
+            length = self.length(position, iterations, 0)
+            for source in (*group.depends, *group.after):
+                self._tail[source] = max(self._tail[source], length)
+
+    def length(self, group: int, iterations_left: int, step: int) -> float:
+        rest = self._rest[group]
+        return self._tail[group] + rest[step] + (min(iterations_left, MAX_ITERATIONS_WEIGHED) - 1) * rest[0]
+
+    @staticmethod
+    def _suffixes(workflow: Workflow, group: Group) -> list[float]:
+        rest = [0.0]
+        for step in reversed(group.steps):
+            module = workflow.modules[step.module]
+            seconds = UNKNOWN_SECONDS
+            if module.estimate is not None and not isinstance(module.estimate, Template):
+                seconds = module.estimate / (module.size if isinstance(module.size, int) else 1)
+            rest.append(rest[-1] + seconds)
+        return rest[::-1]
+
+
+def in_order(groups: Sequence[Group]) -> list[int]:
+    """The groups' positions, each after those it waits for."""
+    graph = {position: (*group.depends, *group.after) for position, group in enumerate(groups)}
+    return list(TopologicalSorter(graph).static_order())

@@ -1,0 +1,52 @@
+"""The scheduler's record of an instance under way."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from iel.workflow.sweep import Point
+from iel.workflow.tasks import Key
+
+if TYPE_CHECKING:
+    from iel.schedule.lane import Lane
+
+
+class Instance(Struct, eq=False):
+    group: int
+    number: int
+    values: Point  # Empty unless a shape, count or estimate depends on them.
+    iterations: int
+    lane: Lane
+    crew: Crew | None = None
+    iteration: int = 0
+    step: int = 0
+    unfinished: int = 0  # Copies of the current step.
+    ended: int = 0  # Copies of the current step that ran, or were dropped one by one.
+    failure: str | None = None  # Why its remaining steps will not run.
+
+    def key(self, copy: int = 0) -> Key:
+        return Key(self.group, self.number, self.iteration, self.step, copy)
+
+
+class Crew(Struct, eq=False):
+    """Coupled instances, which start and end as one."""
+
+    members: list[tuple[int, int]]
+    blocked: int  # Members that still wait for other groups.
+    failure: str | None = None
+    instances: list[Instance] = []
+    lockstep: bool = False
+    arrived: int = 0  # Members at the end of the iteration, if in lockstep.
+    ended: int = 0
+
+
+class Ready(Struct, eq=False):
+    """Copies of a step that wait only for workers."""
+
+    instance: Instance
+    module: str
+    first: int
+    stop: int
+    estimate: float | None

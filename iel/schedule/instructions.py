@@ -1,0 +1,59 @@
+"""What the scheduler tells the executive to do."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from iel.workflow.tasks import Key
+
+
+class Start(Struct, eq=False):
+    """Run these tasks, one after another. The workers stay booked until the scheduler hears `released`."""
+
+    tasks: list[Key]
+    workers: list[int]
+    threads: int = 1
+    device: str | None = None
+
+    @property
+    def ranks(self) -> list[int]:
+        """The workers that form the communicator. The others only lend their cores."""
+        return self.workers[:: self.threads]
+
+
+class Cancel(Struct, frozen=True):
+    start: Start
+    reason: str
+
+
+class Skip(Struct, frozen=True):
+    """From this task on, whatever of its instance has not started never will."""
+
+    first: Key
+    reason: str
+    ended: int  # The copies of that step that had ended.
+
+
+class Drop(Struct, frozen=True):
+    """One task ends without having run."""
+
+    task: Key
+    state: Literal["failed", "skipped"]
+    reason: str
+
+
+class Admit(Struct, frozen=True):
+    """A kernel task has its inputs, and now needs a place in a plan."""
+
+    task: Key
+    inputs: dict[str, tuple[tuple[int, ...] | None, int]]  # Shape and bytes, by argument.
+    hosts: list[str] | None  # Those of the workers that it is confined to, if it is coupled.
+
+
+class Succeeded(Struct, frozen=True):
+    """Every task with these `each` values has succeeded, so their private tuples can go."""
+
+    prefix: str
+
+
+Instruction = Start | Cancel | Skip | Drop | Admit | Succeeded

@@ -1,0 +1,181 @@
+"""Workers, the ready work that competes for them, and the choice of what goes next.
+
+The run has one lane, and each coupled instance has its own, of the workers that it holds.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec import Struct
+
+from iel.schedule.durations import Measured
+from iel.schedule.instance import Crew, Ready
+from iel.schedule.pool import Need, Pool
+
+BATCH_SECONDS = 0.008
+BATCH_TASKS = 1024
+TASK_OVERHEAD = 5e-6
+RESERVATION_SECONDS = 0.05  # How long a forecast for a blocked task is trusted.
+
+
+class Queue:
+    """Ready work of one shape, longest critical path first."""
+
+    __slots__ = ("heap", "need", "passed", "tasks", "width")
+
+    def __init__(self, need: Need) -> None:
+        self.need = need
+        self.width = need.width
+        self.heap: list[tuple[float, int, Ready | Crew]] = []
+        self.tasks = 0
+        self.passed = 0  # Narrower starts since the last of this queue's.
+
+
+class Booking(Struct):
+    width: int
+    since: float
+    expected: float | None
+
+
+class _Reservation(Struct):
+    """When the most urgent work, which does not fit now, is expected to."""
+
+    queue: Queue
+    made: float
+    when: float
+    spare: int  # Workers that it will not need even then.
+
+
+class Lane:
+    def __init__(self, hosts: Mapping[int, str], workers: Sequence[int], measured: Measured) -> None:
+        self.pool = Pool(hosts, workers)
+        self.hosts = {hosts[worker] for worker in workers}
+        self.bookings: dict[object, Booking] = {}
+        self.queues: dict[Need, Queue] = {}
+        self._patience = 2 * len(workers)
+        self._measured = measured
+        self._arrivals = count()
+        self._reservation: _Reservation | None = None
+
+    def push(self, need: Need, length: float, work: Ready | Crew) -> None:
+        if (queue := self.queues.get(need)) is None:
+            queue = self.queues[need] = Queue(need)
+        heappush(queue.heap, (-length, next(self._arrivals), work))
+        queue.tasks += work.stop - work.first if isinstance(work, Ready) else 1
+
+    def choose(self, now: float, force: bool) -> tuple[Queue, list[list[int]]] | None:
+        """The queue to start from, and the workers claimed for it.
+
+        Narrow work fills gaps while wide work waits, as long as that is not expected to delay the
+        wide work. With `force`, whatever fits starts.
+        """
+        if len(self.queues) == 1:
+            (queue,) = self.queues.values()
+            claim = queue.need.claim(self.pool) if queue.width <= self.pool.free else None
+            return None if claim is None else (queue, claim)
+        blocked = None
+        for queue in sorted(self.queues.values(), key=self._urgency):
+            if queue.width > self.pool.free:
+                blocked = blocked or queue
+            elif blocked is None or force or self._may_backfill(queue, blocked, now):
+                if (claim := queue.need.claim(self.pool)) is None:
+                    blocked = blocked or queue
+                    continue
+                self.pass_wider(queue.width)
+                queue.passed = 0
+                return queue, claim
+        return None
+
+    def pass_wider(self, width: int) -> None:
+        for queue in self.queues.values():
+            queue.passed += queue.width > width
+
+    def is_saving_up(self, now: float) -> bool:
+        """Whether idle workers should be left for wide work that has waited long and will soon fit."""
+        overdue = [queue for queue in self.queues.values() if queue.passed >= self._patience]
+        if not overdue:
+            return False
+        soon = now + max(self._measured.overall or 0.0, BATCH_SECONDS)
+        return overdue[0].width <= self.pool.free or self._reserve(overdue[0], now).when <= soon
+
+    def _urgency(self, queue: Queue) -> tuple[bool, float, int]:
+        return queue.passed < self._patience, queue.heap[0][0], -queue.width
+
+    def _may_backfill(self, queue: Queue, blocked: Queue, now: float) -> bool:
+        reservation = self._reservation
+        if (
+            reservation is None
+            or reservation.queue is not blocked
+            or now > reservation.made + RESERVATION_SECONDS
+        ):
+            reservation = self._reservation = self._reserve(blocked, now)
+        work = queue.heap[0][2]
+        expected = self.expected(work) if isinstance(work, Ready) else None
+        if expected is None:
+            expected = self._measured.overall
+        if expected is None or now + max(expected, BATCH_SECONDS) <= reservation.when:
+            return True
+        if queue.width <= reservation.spare:
+            reservation.spare -= queue.width
+            return True
+        return False
+
+    def _reserve(self, blocked: Queue, now: float) -> _Reservation:
+        free = self.pool.free
+        # With enough workers free, but on the wrong hosts, any of them may be needed.
+        scattered = free >= blocked.width
+        for left, width in sorted(
+            (_time_left(booking, now), booking.width) for booking in self.bookings.values()
+        ):
+            free += width
+            if free >= blocked.width:
+                return _Reservation(blocked, now, now + left, 0 if scattered else free - blocked.width)
+        return _Reservation(blocked, now, math.inf, 0)
+
+    def expected(self, work: Ready) -> float | None:
+        return self._measured.by_module.get(work.module, work.estimate)
+
+    def pop(self, queue: Queue, copies: int) -> tuple[Ready | Crew, range]:
+        """The head of the queue, and up to that many of its copies."""
+        work = queue.heap[0][2]
+        taken = range(1)
+        if isinstance(work, Ready):
+            taken = range(work.first, min(work.stop, work.first + copies))
+            work.first = taken.stop
+        queue.tasks -= len(taken)
+        if not isinstance(work, Ready) or work.first == work.stop:
+            heappop(queue.heap)
+            if not queue.heap:
+                del self.queues[queue.need]
+        return work, taken
+
+    def pop_batch(self, queue: Queue) -> Iterator[tuple[Ready, range]]:
+        """One task or, of modules measured as short, a few milliseconds' worth and no more than a fair
+        share.
+        """
+        room = min(BATCH_TASKS, -(-queue.tasks // (self.pool.free + 1)))
+        seconds = BATCH_SECONDS
+        first = True
+        while queue.heap and room:
+            work = queue.heap[0][2]
+            assert isinstance(work, Ready)
+            each = self._measured.by_module.get(work.module, BATCH_SECONDS) + TASK_OVERHEAD
+            copies = min(room, int(seconds / each))
+            if copies < 1 and not first:
+                return
+            taken = self.pop(queue, max(copies, 1))[1]
+            yield work, taken
+            room -= len(taken)
+            seconds -= each * len(taken)
+            first = False
+
+    def drain(self) -> list[Ready | Crew]:
+        queues, self.queues = self.queues, {}
+        return [work for queue in queues.values() for _, _, work in sorted(queue.heap)]
+
+
+def _time_left(booking: Booking, now: float) -> float:
+    """A task that is overdue, or was never measured, is taken to need as long again."""
+    return abs((booking.expected or 0.0) - (now - booking.since))

@@ -1,0 +1,75 @@
+"""How many workers a workflow's steps need."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from iel.schedule.coupling import coupled_sets
+from iel.schedule.pool import CoupledShape, Need, Shape
+from iel.workflow.records import Group, Module, Step, Workflow
+from iel.workflow.sweep import Point, distinct
+from iel.workflow.template import fill, fill_count, names_in
+
+
+class Demand(Struct, frozen=True):
+    need: Need
+    groups: tuple[int, ...]
+    module: str | None  # None for coupled groups.
+
+
+def step_shape(module: Module, step: Step, values: Point, coupled: bool) -> Shape:
+    together = step.space is None and (coupled or fill(module.together, values))
+    copies = fill_count(step.copies, values) if together else 1
+    return Shape(fill_count(module.size, values), fill_count(module.threads, values), copies)
+
+
+def shape_keys(module: Module) -> set[str]:
+    """The `each` and `space` keys on which a module's shape depends."""
+    return set(names_in([module.size, module.threads, module.together, module.copies]))
+
+
+def instance_shapes(workflow: Workflow, group: Group, values: Point) -> Iterator[tuple[Shape, str]]:
+    for step in group.steps:
+        module = workflow.modules[step.module]
+        keys = shape_keys(module)
+        trials = [{}] if step.space is None else distinct(step.space, sorted(keys & {*step.space.keys}))
+        for trial in trials:
+            yield step_shape(module, step, workflow.params | values | trial, bool(group.coupled)), step.module
+
+
+def coupled_shape(workflow: Workflow, members: list[tuple[int, int]]) -> CoupledShape:
+    shapes = []
+    for position, instance in members:
+        group = workflow.groups[position]
+        found = instance_shapes(workflow, group, group.each.point(instance))
+        shapes.append(tuple(dict.fromkeys(shape for shape, _ in found)))
+    return CoupledShape(tuple(shapes))
+
+
+def demands(workflow: Workflow) -> list[Demand]:
+    """Each different need in the workflow, widest first."""
+    found: dict[Need, Demand] = {}
+    for position, group in enumerate(workflow.groups):
+        if not group.coupled:
+            keys = set().union(*(shape_keys(workflow.modules[step.module]) for step in group.steps))
+            for values in distinct(group.each, sorted(keys & {*group.each.keys})):
+                for shape, module in instance_shapes(workflow, group, values):
+                    found.setdefault(shape, Demand(shape, (position,), module))
+    for members in coupled_sets(workflow.groups):
+        need = coupled_shape(workflow, members)
+        found.setdefault(need, Demand(need, tuple(sorted({group for group, _ in members})), None))
+    return sorted(found.values(), key=lambda demand: -demand.need.width)
+
+
+def describe(workflow: Workflow, demand: Demand) -> str:
+    """As in `module "solve" (size 4, threads 2)`."""
+    need = demand.need
+    if isinstance(need, CoupledShape):
+        names = ", ".join(f'"{workflow.groups[position].name}"' for position in demand.groups)
+        return f"the coupled set of {names}"
+    details = [f"size {need.size}"]
+    if need.threads > 1:
+        details.append(f"threads {need.threads}")
+    if need.copies > 1:
+        details.append(f"{need.copies} copies together")
+    return f'module "{demand.module}" ({", ".join(details)})'

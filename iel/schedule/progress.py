@@ -1,0 +1,260 @@
+"""Moves instances through their steps and iterations, and releases what waits for them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from iel.schedule.coupling import coupled_sets
+from iel.schedule.durations import CriticalPath, Measured, declared_seconds
+from iel.schedule.instance import Crew, Instance, Ready
+from iel.schedule.instructions import Instruction, Skip, Succeeded
+from iel.schedule.joins import Joins
+from iel.schedule.kernels import KernelQueue, Stock
+from iel.schedule.lane import BATCH_TASKS, Lane
+from iel.schedule.needs import coupled_shape, shape_keys, step_shape
+from iel.schedule.pool import Shape
+from iel.workflow.records import Group, Kernel, Module, Step, Workflow
+from iel.workflow.sweep import Point
+from iel.workflow.tasks import PRIVATE, Key, Scope, private_prefix, task_id
+from iel.workflow.template import Template, fill_count
+
+
+class _StepFacts(Struct):
+    """What can be worked out once for all instances. `shape` is None where it differs between them."""
+
+    step: Step
+    module: Module
+    shape: Shape | None
+    estimate: float | None
+
+
+class Progress:
+    def __init__(
+        self,
+        workflow: Workflow,
+        run_dir: Path,
+        hosts: Mapping[int, str],
+        stock: Stock,
+        out: list[Instruction],
+    ) -> None:
+        groups = workflow.groups
+        self.measured = Measured()
+        self.main = Lane(hosts, list(hosts), self.measured)
+        self.kernels = KernelQueue(stock)
+        self.active: dict[tuple[int, int], Instance] = {}
+        self.unended = sum(group.each.size for group in groups)
+        self.stirred: dict[Lane, None] = {}  # Coupled instances' lanes that may be able to start something.
+        self.broken: list[Crew] = []  # Crews with a failure, whose other members must be stopped.
+        self.lost_modules: set[str] = set()  # Those with a task that failed or was skipped.
+        self._workflow = workflow
+        self._run_dir = run_dir
+        self._stock = stock
+        self._out = out
+        self._joins = Joins(groups)
+        self._path = CriticalPath(workflow)
+        self._facts = [[self._step_facts(group, step) for step in group.steps] for group in groups]
+        self._varies = [
+            isinstance(group.iterations, Template) or any(facts.shape is None for facts in steps)
+            for group, steps in zip(groups, self._facts, strict=True)
+        ]
+        self._queued = [0] * len(groups)
+        self._succeeded = [bytearray(group.each.size) for group in groups]
+        self._alike: dict[frozenset[str], list[int]] = {}
+        for position, group in enumerate(groups):
+            self._alike.setdefault(frozenset(group.each.keys), []).append(position)
+        self._unended_without_each = len(self._alike.get(frozenset(), ()))
+        self._crews: dict[tuple[int, int], Crew] = {}
+        for members in coupled_sets(groups):
+            self._crews.update(dict.fromkeys(members, Crew(members, len(members))))
+
+    def _step_facts(self, group: Group, step: Step) -> _StepFacts:
+        module = self._workflow.modules[step.module]
+        if shape_keys(module) or isinstance(module.estimate, Template):
+            return _StepFacts(step, module, None, None)
+        shape = step_shape(module, step, {}, bool(group.coupled))
+        return _StepFacts(step, module, shape, declared_seconds(module, {}))
+
+    def feed(self) -> None:
+        """Begin released instances, but only enough of each group to keep the workers busy."""
+        opened = self._joins.opened
+        while opened:
+            position = next(iter(opened))
+            del opened[position]
+            first = self._facts[position][0]
+            window = 2 * len(self.main.pool.hosts)
+            if first.shape is None or first.module.name in self.measured.by_module:
+                window += 2 * BATCH_TASKS
+            while self._queued[position] < window and (released := self._joins.release(position)):
+                self._release(position, *released)
+
+    def _release(self, position: int, number: int, cause: str | None) -> None:
+        reason = cause and f"it depends on {cause}, which did not succeed"
+        if crew := self._crews.pop((position, number), None):
+            crew.failure = crew.failure or reason
+            crew.blocked -= 1
+            if crew.blocked:
+                return
+            if crew.failure:
+                self.skip_crew(crew, crew.failure)
+            else:
+                length = max(self._path.length(group, 1, 0) for group, _ in crew.members)
+                self.main.push(coupled_shape(self._workflow, crew.members), length, crew)
+        elif reason:
+            self._skip(Key(position, number, 0, 0, 0), reason)
+            self._end(position, number, False)
+        else:
+            self._begin_step(self._instance(position, number, self.main))
+
+    def _instance(self, position: int, number: int, lane: Lane) -> Instance:
+        group = self._workflow.groups[position]
+        values = self._workflow.params | group.each.point(number) if self._varies[position] else {}
+        instance = Instance(position, number, values, fill_count(group.iterations, values), lane)
+        self.active[position, number] = instance
+        return instance
+
+    def begin_crew(self, crew: Crew, held: list[list[int]]) -> None:
+        for member, workers in zip(crew.members, held, strict=True):
+            instance = self._instance(*member, Lane(self.main.pool.hosts, workers, self.measured))
+            instance.crew = crew
+            crew.instances.append(instance)
+        crew.lockstep = len({instance.iterations for instance in crew.instances}) == 1
+        for instance in crew.instances:
+            self._begin_step(instance)
+
+    def skip_crew(self, crew: Crew, reason: str) -> None:
+        for position, number in crew.members:
+            self._skip(Key(position, number, 0, 0, 0), reason)
+            self._end(position, number, False)
+
+    def _begin_step(self, instance: Instance) -> None:
+        facts = self._facts[instance.group][instance.step]
+        instance.ended = 0
+        copies = instance.unfinished = fill_count(facts.step.copies, instance.values)
+        if isinstance(facts.module.kind, Kernel):
+            for copy in range(copies):
+                scope = Scope(self._workflow, self._run_dir, instance.key(copy))
+                self.kernels.add(scope, facts.module.kind, instance, fill_count(facts.module.threads, scope))
+        elif facts.shape is not None:
+            self.queue(Ready(instance, facts.module.name, 0, copies, facts.estimate), facts.shape)
+        elif facts.step.space is None:
+            self._queue_shaped(instance, facts, range(copies), instance.values)
+        else:
+            for trial in range(copies):
+                values = instance.values | facts.step.space.point(trial)
+                self._queue_shaped(instance, facts, range(trial, trial + 1), values)
+
+    def _queue_shaped(self, instance: Instance, facts: _StepFacts, copies: range, values: Point) -> None:
+        ready = Ready(
+            instance, facts.module.name, copies.start, copies.stop, declared_seconds(facts.module, values)
+        )
+        self.queue(ready, step_shape(facts.module, facts.step, values, instance.crew is not None))
+
+    def queue(self, ready: Ready, shape: Shape) -> None:
+        instance = ready.instance
+        length = self._path.length(instance.group, instance.iterations - instance.iteration, instance.step)
+        if self._varies[instance.group] and ready.estimate is not None:
+            length += ready.estimate
+        instance.lane.push(shape, length, ready)
+        if instance.crew is None:
+            self._queued[instance.group] += 1
+        else:
+            self.stirred[instance.lane] = None
+
+    def dequeued(self, instance: Instance) -> None:
+        if instance.crew is None:
+            self._queued[instance.group] -= 1
+            self._joins.opened[instance.group] = None
+
+    def task_ended(self, key: Key, succeeded: bool, seconds: float | None) -> None:
+        instance = self.active[key.group, key.instance]
+        facts = self._facts[key.group][key.step]
+        if succeeded and seconds is not None:
+            self.measured.add(facts.module.name, seconds)
+        if not succeeded:
+            self.lost_modules.add(facts.module.name)
+            if facts.step.space is None:  # A search goes on without a failed trial.
+                self.fail(instance, f"{task_id(self._workflow.groups, key)} did not succeed")
+        instance.ended += 1
+        self.copies_ended(instance, 1)
+
+    def fail(self, instance: Instance, reason: str) -> None:
+        instance.failure = instance.failure or reason
+        if instance.crew and not instance.crew.failure:
+            instance.crew.failure = reason
+            self.broken.append(instance.crew)
+
+    def copies_ended(self, instance: Instance, copies: int) -> None:
+        instance.unfinished -= copies
+        if instance.unfinished:
+            return
+        if instance.failure:
+            self._skip(instance.key(), instance.failure, instance.ended)
+            self._finish(instance)
+        elif instance.step + 1 < len(self._facts[instance.group]):
+            instance.step += 1
+            self._begin_step(instance)
+        elif instance.crew and instance.crew.lockstep:
+            instance.crew.arrived += 1
+            if instance.crew.arrived == len(instance.crew.instances):
+                instance.crew.arrived = 0
+                self._iterate(instance.crew.instances)
+        elif instance.iterations == 1:
+            self._finish(instance)
+        else:
+            self._iterate([instance])
+
+    def _iterate(self, instances: list[Instance]) -> None:
+        last = instances[0].iteration + 1 == instances[0].iterations or any(map(self._until_holds, instances))
+        for instance in instances:
+            if last:
+                self._finish(instance)
+            else:
+                instance.iteration += 1
+                instance.step = 0
+                self._begin_step(instance)
+
+    def _until_holds(self, instance: Instance) -> bool:
+        until = self._workflow.groups[instance.group].until
+        if until is None:
+            return False
+        return self._stock.depth(Scope(self._workflow, self._run_dir, instance.key()).tag(until)) > 0
+
+    def _skip(self, first: Key, reason: str, ended: int = 0) -> None:
+        self.lost_modules.update(facts.module.name for facts in self._facts[first.group])
+        self._out.append(Skip(first, reason, ended))
+
+    def _finish(self, instance: Instance) -> None:
+        del self.active[instance.group, instance.number]
+        crew = instance.crew
+        if crew is None:
+            self._end(instance.group, instance.number, not instance.failure)
+            return
+        crew.ended += 1
+        if crew.ended == len(crew.instances):
+            del self.main.bookings[crew]
+            for member in crew.instances:
+                # Workers that are still booked in a member's lane follow when they are released.
+                self.main.pool.give(member.lane.pool.take_all())
+                member.lane.pool = self.main.pool
+                self._end(member.group, member.number, not crew.failure)
+
+    def _end(self, position: int, number: int, succeeded: bool) -> None:
+        self.unended -= 1
+        self._joins.end(position, number, succeeded)
+        if not succeeded:
+            return
+        self._succeeded[position][number] = True
+        sweep = self._workflow.groups[position].each
+        if not sweep.keys:
+            self._unended_without_each -= 1
+            if not self._unended_without_each:
+                self._out.append(Succeeded(private_prefix({})))
+        elif self._stock.has_prefix(PRIVATE):
+            values = sweep.point(number)
+            if all(
+                self._succeeded[other][instance]
+                for other in self._alike[frozenset(values)]
+                for instance in self._workflow.groups[other].each.matching(values)
+            ):
+                self._out.append(Succeeded(private_prefix(values)))

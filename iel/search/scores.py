@@ -1,0 +1,52 @@
+"""Judging trials by their scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from iel.workflow.errors import suggest
+from iel.workflow.records import Objective
+
+
+def read_scores(result: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
+    """A trial's scores. Raises ValueError if they cannot be ranked. A bare number is the only score."""
+    if _is_number(result) and len(objectives) == 1:
+        result = {objectives[0].score: result}
+    if not isinstance(result, Mapping):
+        wanted = ", ".join(f'"{objective.score}"' for objective in objectives)
+        raise ValueError(f"the trial gave {type(result).__qualname__}, not a dict of scores with {wanted}")
+    scores = {
+        str(name): value.item() if getattr(value, "shape", None) == () else value
+        for name, value in result.items()
+    }
+    for objective in objectives:
+        if objective.score not in scores:
+            raise ValueError(
+                f'the trial gave no score "{objective.score}". {suggest(objective.score, scores)}'
+            )
+        value = scores[objective.score]
+        if not _is_number(value) or math.isnan(value):
+            raise ValueError(f'the score "{objective.score}" is {value!r}, not a number')
+    return scores
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real)
+
+
+def costs(scores: Mapping[str, Any], objectives: Sequence[Objective]) -> tuple[float, ...]:
+    """Lower is better in each."""
+    return tuple(-scores[goal.score] if goal.maximize else scores[goal.score] for goal in objectives)
+
+
+def front(points: Mapping[int, tuple[float, ...]]) -> list[int]:
+    """The trials that no other beats in every cost, best first by the first cost. Of equals, the earliest."""
+    kept: list[int] = []
+    for trial in sorted(points, key=lambda number: (points[number], number)):
+        # The last one kept is the likeliest to beat this one.
+        if not any(
+            all(a <= b for a, b in zip(points[other], points[trial], strict=True)) for other in reversed(kept)
+        ):
+            kept.append(trial)
+    return kept

@@ -1,0 +1,107 @@
+"""Messages over MPI, in order between any two ranks. Sending never blocks."""
+
+from collections import deque
+from typing import Any
+
+import msgspec
+from mpi4py import MPI
+
+from iel.transport.messages import Frames, Message
+from iel.transport.waiting import wait_until
+
+MESSAGE_TAG = 0
+FRAME_TAG = 1
+INLINE_BYTES = 4096
+CHUNK_BYTES = 2**30  # Counts in MPI before version 4 are 32-bit.
+
+_encode = msgspec.msgpack.Encoder().encode
+# With each message: its small frames, and the size of each large one that follows.
+_decode = msgspec.msgpack.Decoder(tuple[Message, list[bytearray | int]]).decode
+
+Delivery = tuple[int, Message, Frames]
+
+
+class Post:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.comm, request = comm.Idup()
+        wait_until(request.Test)
+        self.rank = self.comm.Get_rank()
+        self.size = self.comm.Get_size()
+        self._status = MPI.Status()
+        self._local: deque[Delivery] = deque()
+        self._sending: list[MPI.Request] = []
+        self._bulk = False
+
+    def send(self, rank: int, message: Message, frames: Frames = ()) -> None:
+        """The frames, which are flat buffers of bytes, must not change until `sent` is true."""
+        if rank == self.rank:
+            self._local.append((rank, message, [bytearray(frame) for frame in frames]))
+            return
+        listed = [frame if len(frame) <= INLINE_BYTES else len(frame) for frame in frames]
+        request = self.comm.Isend(_encode((message, listed)), rank, MESSAGE_TAG)
+        if not request.Test():
+            self._sending.append(request)
+        for frame in frames:
+            if len(frame) > INLINE_BYTES:
+                self._sending += [
+                    self.comm.Isend([chunk, MPI.BYTE], rank, FRAME_TAG) for chunk in _chunks(frame)
+                ]
+                self._bulk = True
+
+    def sent(self) -> bool:
+        if self._sending and MPI.Request.Testsome(self._sending):
+            self._sending = [request for request in self._sending if request]
+            self._bulk &= bool(self._sending)
+        return not self._sending
+
+    @property
+    def streaming(self) -> bool:
+        """Whether large frames are on their way out. Some networks move them only while the sender polls."""
+        return self._bulk
+
+    def poll(self) -> Delivery | None:
+        if self._local:
+            return self._local.popleft()
+        if self._sending:
+            self.sent()
+        # A probe that finds nothing lets MPI make progress, so a second may find what had arrived.
+        status = self._status
+        found = self.comm.Improbe(MPI.ANY_SOURCE, MESSAGE_TAG, status) or self.comm.Improbe(
+            MPI.ANY_SOURCE, MESSAGE_TAG, status
+        )
+        if found is None:
+            return None
+        source = status.Get_source()
+        data = bytearray(status.Get_count())
+        found.Recv(data)
+        message, listed = _decode(data)
+        if not listed:
+            return source, message, ()
+        return (
+            source,
+            message,
+            [self._receive(source, item) if isinstance(item, int) else item for item in listed],
+        )
+
+    def _receive(self, source: int, size: int) -> Any:
+        frame = MPI.buffer.allocate(size)
+        for chunk in _chunks(frame):
+            self.comm.Recv([chunk, MPI.BYTE], source, FRAME_TAG)
+        return frame
+
+    def close(self) -> None:
+        """Collective. Messages that come too late to matter are dropped, so that their senders can finish."""
+
+        def drain() -> bool:
+            return self.poll() is not None
+
+        wait_until(self.sent, drain)
+        wait_until(self.comm.Ibarrier().Test, drain)
+        while drain():
+            pass
+        self.comm.Free()
+
+
+def _chunks(frame: Any) -> list[memoryview]:
+    view = memoryview(frame)
+    return [view[start : start + CHUNK_BYTES] for start in range(0, len(view), CHUNK_BYTES)]

@@ -1,0 +1,124 @@
+"""A checked workflow. Nothing beyond the reader sees the file's dicts."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from iel.workflow.policy import Policy
+from iel.workflow.sweep import Grid, Rows
+from iel.workflow.template import Count, Template, Text
+
+DEFAULT_FILE = Path("workflow.yaml")
+UNBOUNDED = 2**31  # The iterations of a group that has only `until`.
+
+
+class Call(Struct, frozen=True):
+    target: Text | None  # "file.py:function" or "package.module:function"; None if a driver gives it.
+    args: Any
+
+
+class Command(Struct, frozen=True):
+    words: tuple[Any, ...]
+
+
+class Shell(Struct, frozen=True):
+    line: Text
+
+
+class BufferArgument(Struct, frozen=True):
+    source: Text | None = None  # The tag of `get` or `read`.
+    remove: bool = True
+    put: Text | None = None
+    shape: Any = None
+
+
+class LocalArgument(Struct, frozen=True):
+    count: Count
+
+
+class Kernel(Struct, frozen=True):
+    target: Text  # "file.cl:name"
+    global_size: Any  # Sizes, or the name of the argument whose shape they are.
+    local_size: Any
+    defines: dict[str, Any]
+    device: Text | None
+    binary: Text | None
+    args: dict[str, Any]
+
+    @property
+    def buffers(self) -> dict[str, BufferArgument]:
+        return {name: value for name, value in self.args.items() if isinstance(value, BufferArgument)}
+
+
+class Objective(Struct, frozen=True):
+    score: str
+    maximize: bool
+
+
+class Search(Struct, frozen=True):
+    module: str
+    space: Grid | Rows
+    trials: int  # So many of its first points.
+    objectives: tuple[Objective, ...]
+    runs_once: bool = True  # Otherwise each of its tables goes in its own task's folder.
+
+
+Kind = Call | Command | Shell | Kernel | Search
+
+
+class Module(Struct, frozen=True):
+    name: str
+    kind: Kind
+    size: Count = 1
+    copies: Count = 1
+    together: bool | Template = False
+    threads: Count = 1
+    estimate: float | Template | None = None
+    env: tuple[tuple[str, Text], ...] = ()
+    cwd: Text | None = None
+    stdin: Text | None = None
+    stdout: Text | None = None
+    templates: tuple[tuple[Text, Text], ...] = ()  # Each is the file to write, then its source.
+    inputs: tuple[Text, ...] = ()
+    puts: tuple[Text, ...] = ()
+    gets: tuple[Text, ...] = ()  # Here and in `puts`, a kernel has the tags of its arguments.
+
+    @property
+    def is_program(self) -> bool:
+        return isinstance(self.kind, Command | Shell)
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One entry of a group's order. A search is two: its trials, as copies, and then its conclusion."""
+
+    module: str
+    copies: Count = 1
+    space: Grid | Rows | None = None  # Set if the copies are trials.
+
+
+class Group(Struct, frozen=True, omit_defaults=True):
+    """The journal stores these, so a field may be added, with a default, but never changed."""
+
+    name: str
+    steps: tuple[Step, ...]
+    each: Grid | Rows = Grid()
+    iterations: Count = 1
+    until: str | Template | None = None
+    depends: tuple[int, ...] = ()  # Here and below, positions in the workflow's groups.
+    after: tuple[int, ...] = ()
+    coupled: tuple[int, ...] = ()  # `with`, in both directions.
+
+
+class Workflow(Struct, frozen=True):
+    name: str
+    folder: Path
+    file: Path | None
+    params: dict[str, Any]
+    modules: dict[str, Module]
+    groups: tuple[Group, ...]
+    planner: Policy | None = None  # Set if the workflow has a `planner` section or kernels.
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(isinstance(module.kind, Kernel) for module in self.modules.values())

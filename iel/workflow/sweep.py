@@ -1,0 +1,163 @@
+"""The points of an `each` or a search's `space`, numbered from 0 and worked out on demand."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from msgspec import Struct
+
+MAX_POINTS = 100_000_000
+
+Point = dict[str, Any]
+
+
+def identity(value: Any) -> str:
+    """Equal for values that a user would call the same, such as 1 and 1.0, and different for 1 and "1"."""
+    if type(value) is int:
+        return str(value)
+    if type(value) is float and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False, default=repr)
+
+
+class Listed(Struct, frozen=True, tag="list", dict=True):
+    values: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.values[position]
+
+    def position(self, value: Any) -> int | None:
+        return self._positions.get(identity(value))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {identity(value): position for position, value in enumerate(self.values)}
+
+
+class Stepped(Struct, frozen=True, tag="range"):
+    """A range, held in units of 10**-decimals so that steps of 0.1 add up exactly."""
+
+    first: int
+    step: int
+    length: int
+    decimals: int | None = None  # None for a range of integers.
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, position: int) -> Any:
+        units = self.first + position * self.step
+        return units if self.decimals is None else units / 10**self.decimals
+
+    def position(self, value: Any) -> int | None:
+        if type(value) not in (int, float) or not math.isfinite(value):
+            return None
+        position: int = round((value * 10 ** (self.decimals or 0) - self.first) / self.step)
+        return position if 0 <= position < self.length and self[position] == value else None
+
+
+class Grid(Struct, frozen=True, tag="grid", dict=True):
+    """The product of its axes, the last one changing fastest. With no axes it has one, empty, point."""
+
+    axes: dict[str, Listed | Stepped] = {}
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self.axes)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    def point(self, number: int) -> Point:
+        return {key: axis[number // stride % length] for key, axis, stride, length in self._digits}
+
+    def column(self, key: str) -> Iterator[Any]:
+        """Every value that `key` takes, perhaps more than once."""
+        axis = self.axes[key]
+        return (axis[position] for position in range(len(axis)))
+
+    def count(self, where: Mapping[str, Any]) -> int:
+        """How many points have the given values."""
+        return math.prod(map(len, self._offsets(where)))
+
+    def matching(self, where: Mapping[str, Any]) -> Sequence[int]:
+        return [sum(offsets) for offsets in product(*self._offsets(where))]
+
+    def _offsets(self, where: Mapping[str, Any]) -> Iterator[Sequence[int]]:
+        for key, axis, stride, length in self._digits:
+            if key not in where:
+                yield range(0, length * stride, stride)
+            else:
+                position = axis.position(where[key])
+                yield () if position is None else (position * stride,)
+
+    @cached_property
+    def _digits(self) -> list[tuple[str, Listed | Stepped, int, int]]:
+        digits: list[tuple[str, Listed | Stepped, int, int]] = []
+        stride = 1
+        for key, axis in reversed(self.axes.items()):
+            digits.insert(0, (key, axis, stride, len(axis)))
+            stride *= len(axis)
+        return digits
+
+
+class Rows(Struct, frozen=True, tag="rows", dict=True):
+    """One point per row of a table."""
+
+    keys: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    def point(self, number: int) -> Point:
+        return dict(zip(self.keys, self.rows[number], strict=True))
+
+    def column(self, key: str) -> Iterator[Any]:
+        position = self.keys.index(key)
+        return (row[position] for row in self.rows)
+
+    def count(self, where: Mapping[str, Any]) -> int:
+        return len(self.matching(where))
+
+    def matching(self, where: Mapping[str, Any]) -> Sequence[int]:
+        keys = tuple(sorted(where))
+        if keys not in self._indexes:
+            index = self._indexes[keys] = {}
+            positions = [self.keys.index(key) for key in keys]
+            for number, row in enumerate(self.rows):
+                index.setdefault(tuple(identity(row[position]) for position in positions), []).append(number)
+        return self._indexes[keys].get(tuple(identity(where[key]) for key in keys), ())
+
+    @cached_property
+    def _indexes(self) -> dict[tuple[str, ...], dict[tuple[str, ...], list[int]]]:
+        return {}
+
+
+Sweep = Grid | Rows
+
+
+def shared_keys(first: Sweep, second: Sweep) -> tuple[str, ...]:
+    return tuple(key for key in first.keys if key in second.keys)
+
+
+def distinct(sweep: Sweep, keys: Sequence[str]) -> Iterator[Point]:
+    """Each combination of values that `keys` take, once."""
+    if isinstance(sweep, Grid):
+        for values in product(*map(sweep.column, keys)):
+            yield dict(zip(keys, values, strict=True))
+        return
+    seen = set()
+    for number in range(sweep.size):
+        point = sweep.point(number)
+        if (mark := tuple(identity(point[key]) for key in keys)) not in seen:
+            seen.add(mark)
+            yield {key: point[key] for key in keys}

@@ -1,0 +1,170 @@
+"""How a task is known: its key, and the name, folder and values that follow from the key."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from iel.workflow.records import Group, Module, Step, Workflow
+from iel.workflow.sweep import Point, identity
+from iel.workflow.template import Text, fill_count, fill_text
+
+PRIVATE = "./"
+UNSAFE_IN_PATH = re.compile(r"[^A-Za-z0-9_.,=-]|^[.-]")
+
+
+class Key(Struct, frozen=True, order=True, array_like=True, gc=False):
+    """A task's position in its workflow. Keys sort in the workflow's order."""
+
+    group: int
+    instance: int
+    iteration: int
+    step: int
+    copy: int
+
+
+def instance_label(group: Group, instance: int) -> str:
+    values = ",".join(f"{key}={_brief(value)}" for key, value in group.each.point(instance).items())
+    return f"{group.name}[{values}]" if values else group.name
+
+
+def _brief(value: Any) -> str:
+    """Text goes without quotes unless it could be taken for another value."""
+    if isinstance(value, str) and re.fullmatch(r"(?!(true|false|null)$)[^\W\d][\w./-]*", value):
+        return value
+    return identity(value)
+
+
+def task_id(groups: Sequence[Group], key: Key) -> str:
+    """As in `simulate[k=0.5]/solve@2#1`, for iteration 2 and copy 1. Parts that say nothing are left out."""
+    group = groups[key.group]
+    step = group.steps[key.step]
+    label = instance_label(group, key.instance)
+    if len(group.steps) > 1 or step.module != group.name:
+        label += "/" + _step_name(group, key.step)
+    if group.iterations != 1:
+        label += f"@{key.iteration}"
+    return label if step.copies == 1 and step.space is None else f"{label}#{key.copy}"
+
+
+def _step_name(group: Group, position: int) -> str:
+    module = group.steps[position].module
+    repeats = sum(step.module == module for step in group.steps[:position])
+    return f"{module}~{repeats + 1}" if repeats else module
+
+
+def folder_name(text: str) -> str:
+    """A name that is safe in any path, and different for different texts."""
+    safe = UNSAFE_IN_PATH.sub("_", text)[:80]
+    if safe == text:
+        return text
+    from hashlib import sha256
+
+    return f"{safe}-{sha256(text.encode(errors='replace')).hexdigest()[:10]}"
+
+
+def group_dir(run_dir: Path, groups: Sequence[Group], key: Key) -> Path:
+    group = groups[key.group]
+    folder = run_dir / "tasks" / folder_name(group.name)
+    values = ",".join(
+        f"{name}={_brief(value)}" for name, value in sorted(group.each.point(key.instance).items())
+    )
+    return folder / folder_name(values) if values else folder
+
+
+def task_dir(run_dir: Path, groups: Sequence[Group], key: Key) -> Path:
+    name = folder_name(_step_name(groups[key.group], key.step))
+    return group_dir(run_dir, groups, key) / f"{name}-{key.iteration}-{key.copy}"
+
+
+def own_values(groups: Sequence[Group], key: Key) -> Point:
+    """The task's `each` values and, for a trial, its point of the space."""
+    group = groups[key.group]
+    values = group.each.point(key.instance)
+    if (space := group.steps[key.step].space) is not None:
+        values.update(space.point(key.copy))
+    return values
+
+
+def keys_of(group: Group, position: int, instance: int, iterations: range) -> Iterator[Key]:
+    values = group.each.point(instance)
+    copies = [fill_count(step.copies, values) for step in group.steps]
+    for iteration in iterations:
+        for step, count in enumerate(copies):
+            for copy in range(count):
+                yield Key(position, instance, iteration, step, copy)
+
+
+def private_prefix(values: Point) -> str:
+    """What stands for `./` in the tags of tasks with these `each` values."""
+    pairs = ",".join(f"{key}={identity(value)}" for key, value in sorted(values.items()))
+    return f"{PRIVATE}[{pairs}]\0"
+
+
+def shown_tag(tag: str) -> str:
+    """A tag of the tuple space as its task spelt it."""
+    return PRIVATE + tag.partition("\0")[2] if tag.startswith(PRIVATE) else tag
+
+
+class Scope:
+    """The values of one task's placeholders, worked out when they are asked for."""
+
+    __slots__ = ("_values", "key", "run_dir", "workflow")
+
+    def __init__(self, workflow: Workflow, run_dir: Path, key: Key) -> None:
+        self.workflow = workflow
+        self.run_dir = run_dir
+        self.key = key
+        self._values: Point | None = None
+
+    @property
+    def group(self) -> Group:
+        return self.workflow.groups[self.key.group]
+
+    @property
+    def step(self) -> Step:
+        return self.workflow.groups[self.key.group].steps[self.key.step]
+
+    @property
+    def module(self) -> Module:
+        key = self.key
+        return self.workflow.modules[self.workflow.groups[key.group].steps[key.step].module]
+
+    @property
+    def values(self) -> Point:
+        if self._values is None:
+            self._values = own_values(self.workflow.groups, self.key)
+        return self._values
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        match name:
+            case "copy":
+                return self.key.copy if self.step.space is None else 0
+            case "trial":
+                return self.key.copy
+            case "iteration":
+                return self.key.iteration
+            case "task_dir":
+                return self.folder(task_dir(self.run_dir, self.workflow.groups, self.key))
+            case "group_dir":
+                return self.folder(group_dir(self.run_dir, self.workflow.groups, self.key))
+            case "run_dir":
+                return str(self.run_dir)
+            case "workflow_dir":
+                return str(self.workflow.folder)
+        return self.workflow.params[name]
+
+    def folder(self, path: Path) -> str:
+        """Called with a folder that a placeholder names. A running task's scope makes it."""
+        return str(path)
+
+    def tag(self, tag: Text) -> str:
+        """The tag's full name in the tuple space."""
+        text = fill_text(tag, self)
+        if text.startswith(PRIVATE):
+            return private_prefix(self.group.each.point(self.key.instance)) + text[len(PRIVATE) :]
+        return text
