@@ -34,7 +34,11 @@ def library_predictions(train: Sequence[Measurement], test: Sequence[Measurement
 
 
 def xgboost_predictions(train: Sequence[Measurement], test: Sequence[Measurement]) -> np.ndarray:
-    """Trees on the features, and on a number for each kernel and each device."""
+    """Trees on the features, and on a number for each kernel and each device.
+
+    The numbers follow the alphabet, so a held-out kernel lands beside others of its suite. IEL's models
+    do not use that hint.
+    """
     from xgboost import XGBRegressor
 
     rows = [*train, *test]
