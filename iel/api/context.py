@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from iel.transport.messages import Frames, Message, Reply
+from iel.transport.messages import Attempt, Frames, Message, Reply
 from iel.workflow.tasks import Scope
 
 if TYPE_CHECKING:
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 class Interrupted(BaseException):
     """Raised in a task that the executive has ended. `except Exception` does not catch it."""
+
+    def __init__(self, reason: str, blameless: bool = True) -> None:
+        super().__init__(reason)
+        self.blameless = blameless
 
 
 class Link(Protocol):
@@ -26,9 +30,6 @@ class Link(Protocol):
     def ask(self, question: Callable[[int], Message]) -> tuple[Reply, Frames]:
         """Send the message that `question` makes from a ticket, and wait for the reply."""
 
-    def check(self) -> None:
-        """For a runner that waits. Raises Interrupted if the task is to stop."""
-
     def comm(self) -> Intracomm: ...
 
     def is_alone(self) -> bool:
@@ -36,8 +37,11 @@ class Link(Protocol):
 
 
 class Context(Scope):
-    __slots__ = ("link",)
+    __slots__ = ("attempt", "devices", "link", "rank")
     link: Link
+    rank: int  # Within the task.
+    attempt: Attempt
+    devices: tuple[str, ...]
 
     def folder(self, path: Path) -> str:
         path.mkdir(parents=True, exist_ok=True)

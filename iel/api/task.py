@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from iel.api.context import Context, current
-from iel.journal.records import Ended, Skipped, decode
+from iel.journal.records import Ended, SawParams, Skipped, decode, encode
 from iel.journal.results import read_result
 from iel.journal.tasks import History
-from iel.transport.messages import AskResults
+from iel.transport.messages import AskResults, Remark
 from iel.workflow.errors import suggest
 from iel.workflow.tasks import Key, Scope, task_id
 from iel.workflow.template import fill_count
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+
+_told: dict[str, object] = {}  # The modules of which the journal knows that they read parameters.
 
 
 class _Facts:
@@ -47,9 +50,21 @@ class _Facts:
 class Task(_Facts):
     """The running task. Its `dir` is made when it is first asked for."""
 
-    attempt: int = 1
-    devices: tuple[str, ...] = ()
-    checkpoint: str | None = None
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._link = context.link
+        self.attempt: int = context.attempt.number
+        self.checkpoint: str | None = context.attempt.checkpoint
+        self.devices: tuple[str, ...] = context.devices
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The workflow's parameters, the instance's `each` values and a trial's own."""
+        workflow = self._scope.workflow
+        if workflow.params and _told.get(self.module) is not workflow:
+            _told[self.module] = workflow
+            self._link.tell(Remark(encode([SawParams(self.module)])))
+        return super().params
 
     @property
     def copies(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from iel.api.context import Context, current
 from iel.api.values import pack, unpack
-from iel.transport.messages import Get, Put
+from iel.transport.messages import Checkpoint, Get, Put
 from iel.workflow.records import Kernel
 from iel.workflow.tasks import shown_tag
 
@@ -29,7 +29,7 @@ def put(context: Context, tag: str, value: Any) -> None:
     declared = bool(module.puts) and context.workflow.planner is not None and not in_dialogue
     declared = declared and any(context.tag(put) == tag for put in module.puts)
     shape = tuple(value.shape) if hasattr(value, "__array_interface__") and hasattr(value, "shape") else None
-    context.link.tell(Put(context.key, tag, shape, sum(map(len, frames)), declared), frames)
+    context.link.tell(Put(context.key, context.rank, tag, shape, sum(map(len, frames)), declared), frames)
 
 
 def tget(tag: str | int, *, remove: bool = True, timeout: float | None = None) -> Any:
@@ -45,10 +45,23 @@ def tget(tag: str | int, *, remove: bool = True, timeout: float | None = None) -
 
 def get(context: Context, tag: str, remove: bool, timeout: float | None = None) -> Any:
     link = context.link
-    reply, frames = link.ask(lambda ticket: Get(ticket, context.key, tag, remove, timeout, link.is_alone()))
+    reply, frames = link.ask(
+        lambda ticket: Get(ticket, context.key, context.rank, tag, remove, timeout, link.is_alone())
+    )
     if not reply.found:
         raise TimeoutError(f'no tuple came under "{shown_tag(tag)}" within {timeout:g} s')
     return unpack(frames)
+
+
+def checkpoint(name: str) -> None:
+    """Commit this task's puts and takes so far. Every rank of the task must call it.
+
+    A later attempt finds the name in `iel.task().checkpoint`, and must go on from that point: its earlier
+    takes are not given again. Coupled groups run again as one, so in them this does nothing.
+    """
+    context = current("checkpoint")
+    if not context.group.coupled:
+        context.link.ask(lambda ticket: Checkpoint(ticket, context.key, str(name)))
 
 
 def _full_tag(context: Context, tag: str | int) -> str:

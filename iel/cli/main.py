@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 from iel.cli.output import print_json
 from iel.workflow.errors import Exit, InputError
@@ -16,6 +17,8 @@ COMMANDS = {
     "run": ("run", "run a workflow"),
     "status": ("status", "show a live or finished run"),
     "logs": ("logs", "show the output of tasks"),
+    "stop": ("stop", "end a live run in good order"),
+    "doctor": ("doctor", "diagnose MPI, the launcher, OpenCL and a run folder"),
     "import": ("import_trace", "turn a WfFormat or DAX trace into a workflow"),
     "plan": ("plan", "show the Pareto front of a workflow or a task graph"),
     "devices": ("devices", "list the OpenCL devices"),
@@ -50,6 +53,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):  # Batch jobs often have an ASCII locale, and names have accents.
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
         code = int(options.run(options))

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from iel.cli.settings import overrides
 from iel.operations import logs
-from iel.operations.check import check
 from iel.operations.launch import choose_ranks, launch
+from iel.operations.run import Request
 from iel.operations.status import Run
 from iel.operations.summary import headline, print_summary
 from iel.workflow.durations import show_seconds
@@ -20,8 +19,9 @@ BARS = 12
 LAST_WORDS = 1500
 
 
-def launch_and_watch(options: argparse.Namespace) -> int:
-    checked = check(options.file, overrides(options))
+def launch_and_watch(asked: Request, options: argparse.Namespace) -> int:
+    request = asked.completed()
+    checked = request.check()
     workflow = checked.runnable({})
     ranks = choose_ranks(workflow, options.ranks)
     if not options.quiet:
@@ -30,9 +30,9 @@ def launch_and_watch(options: argparse.Namespace) -> int:
         print(f"{workflow.name}: starting {count(ranks, 'rank')}", file=sys.stderr)
     with _bars() if sys.stderr.isatty() and not options.quiet else _lines() as show:
         watch = (lambda run: None) if options.quiet else _with_notes(show)
-        code, run = launch(workflow, options.settings, ranks, options.run_dir, watch)
+        code, run = launch(request, workflow, ranks, watch)
     if run is None:
-        print("mpiexec ended before the run began. Its own message, if any, is above.", file=sys.stderr)
+        print("The run did not begin.", file=sys.stderr)
         return code
     if run.tally.finished is None:
         _show_last_words(run)
@@ -48,7 +48,7 @@ def _with_notes(show: Callable[[Run], None]) -> Callable[[Run], None]:
         nonlocal shown
         if run.is_live:  # At the end, the summary has them.
             for note in run.tally.notes[shown:]:
-                print(note, file=sys.stderr)
+                print(note if note.startswith("Warning") else note.partition("\n")[0], file=sys.stderr)
             shown = len(run.tally.notes)
             show(run)
 

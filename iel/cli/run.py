@@ -1,11 +1,14 @@
 """Run a workflow. Under mpiexec or srun this is one of its ranks; otherwise it starts mpiexec itself."""
 
 import argparse
+import re
 from pathlib import Path
 
 from iel.cli.output import add_json_flag
-from iel.cli.settings import add_workflow_arguments, overrides
+from iel.cli.settings import add_workflow_arguments
+from iel.operations.run import Request, run_as_rank
 from iel.transport.launchers import is_launched, launched_size
+from iel.workflow.durations import read_seconds
 from iel.workflow.errors import InputError
 
 
@@ -18,20 +21,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--run-dir", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)"
     )
     parser.add_argument("--quiet", action="store_true", help="show no progress and no summary")
+    parser.add_argument("--resume", action="store_true", help="go on with a run, reusing what has finished")
+    parser.add_argument(
+        "--walltime", type=_walltime, metavar="T", help="end in good order within 90s, 2h or 1:30:00"
+    )
+    parser.add_argument("--relaunch", action="store_true", help=argparse.SUPPRESS)
     add_json_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    request = Request(
+        options.file, options.settings, options.run_dir, options.resume, options.relaunch, options.walltime
+    )
     if not is_launched():
         from iel.cli.progress import launch_and_watch
 
-        return launch_and_watch(options)
+        return launch_and_watch(request, options)
     launched = launched_size()
     if options.ranks is not None and launched is not None and options.ranks != launched[1]:
         raise InputError(
             f"A launcher has started {launched[1]} ranks already, so -n cannot apply. Leave one out."
         )
-    from iel.operations.run import run_as_rank
+    return run_as_rank(request, {}, report="none" if options.quiet else "json" if options.json else "text")
 
-    report = "none" if options.quiet else "json" if options.json else "text"
-    return run_as_rank(options.file, lambda: overrides(options), options.run_dir, {}, report=report)  # type: ignore[arg-type]
+
+def _walltime(text: str) -> float:
+    seconds = read_seconds(text)
+    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        seconds = sum(
+            int(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    elif re.fullmatch(r"\d+\.?\d*", text):
+        seconds = float(text)
+    if not seconds:
+        raise argparse.ArgumentTypeError(
+            f'"{text}" is no length of time. Give one such as 90s, 1h30m or 1:30:00.'
+        )
+    return seconds

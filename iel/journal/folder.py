@@ -18,12 +18,15 @@ def log_path(run_dir: Path, rank: int) -> Path:
     return run_dir / "logs" / f"rank-{rank}.log"
 
 
+def stop_path(run_dir: Path) -> Path:
+    """A live run ends in good order when this file appears. It holds the reason."""
+    return run_dir / "stop"
+
+
 def make_run_dir(workflow_name: str, wanted: Path | None) -> Path:
-    """The folder that was asked for, if it holds no run, or else a new one under `runs`."""
+    """The folder that was asked for, or else a new one under `runs`."""
     try:
         if wanted is not None:
-            if journal_path(wanted).exists():
-                raise holds_a_run(wanted)
             wanted.mkdir(parents=True, exist_ok=True)
             return wanted.resolve()
         RUNS.mkdir(exist_ok=True)
@@ -41,26 +44,31 @@ def make_run_dir(workflow_name: str, wanted: Path | None) -> Path:
 
 
 def holds_a_run(run_dir: Path) -> InputError:
-    return InputError(
-        Problem(
-            "holds a run already, and a run never overwrites another. Give a new --run-dir.", str(run_dir)
-        )
+    message = (
+        "holds a run already, and a run never overwrites another. Add --resume, or give a new --run-dir."
     )
+    return InputError(Problem(message, str(run_dir)))
 
 
 def cannot_write(run_dir: Path, error: OSError) -> InputError:
     return InputError(
-        Problem(f"cannot be a run folder: {error.strerror}. Give another --run-dir.", str(run_dir))
+        Problem(
+            f"cannot be a run folder: {error.strerror}. Make room, or give another --run-dir.", str(run_dir)
+        )
     )
+
+
+def newest_runs() -> list[Path]:
+    journals = sorted(RUNS.glob(str(journal_path(Path("*")))), key=lambda path: -path.stat().st_mtime)
+    return [path.parent for path in journals]
 
 
 def find_run(given: Path | None) -> Path:
     """The given run folder, or else the newest under `runs`."""
     if given is None:
-        journals = sorted(RUNS.glob(str(journal_path(Path("*")))), key=lambda path: path.stat().st_mtime)
-        if not journals:
+        if not (runs := newest_runs()):
             raise InputError(f"There is no run under {RUNS.resolve()}. Give a run folder.")
-        return journals[-1].parent
+        return runs[0]
     if not journal_path(given).is_file():
         message = (
             f"is not a run folder: it has no {journal_path(given).name}. "

@@ -1,7 +1,6 @@
 """Reads a journal, which may still be growing."""
 
-import socket
-import time
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -9,11 +8,10 @@ from typing import get_args
 import msgspec
 
 from iel.journal.folder import journal_path
-from iel.journal.records import VERSION, Holder, Launched, Record, decode
+from iel.journal.records import VERSION, Launched, Record, decode
 from iel.workflow.errors import InputError, Problem
 
 CHUNK_BYTES = 4 * 2**20
-SILENT_SECONDS = 120  # A run on another host that has not touched its journal for this long is dead.
 EVENTS = {kind.__struct_config__.tag for kind in get_args(Record)}
 
 
@@ -25,20 +23,31 @@ class _Header(msgspec.Struct):
 class Reader:
     def __init__(self, run_dir: Path) -> None:
         self.path = journal_path(run_dir)
+        self._inode = -1
         self._offset = 0
         self._lines = 0
 
     def read(self) -> Iterator[Record]:
         """The records added since the last call. A last line that is cut short is left for the next."""
         with self.path.open("rb") as file:
+            if (inode := os.fstat(file.fileno()).st_ino) != self._inode:  # A resume has begun a new journal.
+                self._inode, self._offset, self._lines = inode, 0, 0
             file.seek(self._offset)
             while chunk := file.read(CHUNK_BYTES) + file.readline():
-                whole = chunk[: chunk.rfind(b"\n") + 1]
+                # After a host fails, a file may end in zeros where its last blocks should be.
+                whole = chunk[: chunk.rfind(b"\n", 0, chunk.find(b"\0") if b"\0" in chunk else None) + 1]
                 yield from self._decode(whole)
                 self._offset += len(whole)
                 self._lines += whole.count(b"\n")
                 if len(whole) < len(chunk):
                     return
+
+    def launched(self) -> Launched | None:
+        """The first line alone."""
+        with self.path.open("rb") as file:
+            line = file.readline()
+        found = self._decode(line) if line.endswith(b"\n") else []
+        return found[0] if found and isinstance(found[0], Launched) else None
 
     def _decode(self, lines: bytes) -> list[Record]:
         if not self._offset and lines:
@@ -82,15 +91,3 @@ class Reader:
             f"this line is damaged ({cause}). Restore the file, or delete the line from a copy of the run."
         )
         return InputError(Problem(message, str(self.path), number))
-
-    def is_alive(self, holder: Holder, launched: float) -> bool:
-        if holder.host != socket.gethostname():
-            return time.time() - self.path.stat().st_mtime < SILENT_SECONDS
-        import psutil
-
-        try:
-            process = psutil.Process(holder.pid)
-            # A process that began after the launch only has the same number.
-            return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < launched + 2
-        except psutil.Error:
-            return False

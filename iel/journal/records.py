@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from iel.tuples.records import GetNote, PutNote
 from iel.workflow.device import Device
 from iel.workflow.errors import Exit
 from iel.workflow.records import Group
@@ -27,13 +28,6 @@ class Span(Struct, frozen=True, array_like=True, gc=False):
     stop: int | None = None
 
 
-class Holder(Struct):
-    """The executive's process."""
-
-    host: str
-    pid: int
-
-
 class Launched(Line, tag="launched"):
     """The first line. Later lines name tasks by their position in `groups`."""
 
@@ -45,7 +39,11 @@ class Launched(Line, tag="launched"):
     groups: tuple[Group, ...]
     hosts: list[str]  # Of each rank.
     workers: list[int]
-    holder: Holder
+    number: int = 1  # One more with each resume.
+    settings: list[str] = []  # From `--set`.
+    digests: dict[str, dict[str, str]] = {}  # Of each module's arguments and called file.
+    params_digest: str = ""
+    reused: int = 0
 
 
 class Started(Line, tag="started", gc=False):
@@ -57,6 +55,7 @@ class Started(Line, tag="started", gc=False):
     logs: list[Span]
     device: str | None = None
     predicted: float | None = None
+    attempt: int = 1
 
 
 class Timing(Struct):
@@ -84,6 +83,61 @@ class Ended(Line, tag="ended", gc=False):
     device: str | None = None
     timing: Timing | None = None
     predicted: float | None = None
+    attempt: int = 1
+    restarted: bool = False
+    blameless: bool = False  # It failed only because something else did, or because the run stalled.
+
+
+class Reopened(Line, tag="reopened"):
+    """These tasks, which had ended in these states, are to have another attempt."""
+
+    tasks: list[tuple[Key, Literal["done", "failed", "skipped"]]]
+    counts: bool = True  # It uses up a retry.
+
+
+class Tried(Line, tag="tried"):
+    """A task that an earlier launch began and did not finish."""
+
+    task: Key
+    attempts: int
+    interrupted: bool = False
+    failures: int = 0
+
+
+class Committed(Line, tag="committed"):
+    """What a unit put and got since its last commit. A task's last commit counts only with its `Ended`."""
+
+    unit: Key
+    puts: list[PutNote] = []
+    gets: list[GetNote] = []
+    checkpoint: str | None = None
+
+
+class Leased(Line, tag="leased"):
+    """More gets of an unfinished unit, which it must be given again if it runs again."""
+
+    unit: Key
+    gets: list[GetNote]
+
+
+class Staged(Line, tag="staged"):
+    """The digest of the templates, inputs and kernel source that a task began with."""
+
+    task: Key
+    digest: str
+
+
+class SawParams(Line, tag="saw_params"):
+    """A task of this module looked at `iel.task().params`, so it depends on every parameter."""
+
+    module: str
+
+
+class Settled(Line, tag="settled"):
+    """`until` ended these instances, given as group and number, after this iteration."""
+
+    instances: list[tuple[int, int]]
+    iteration: int
 
 
 class Skipped(Line, tag="skipped"):
@@ -126,13 +180,31 @@ class Planned(Line, tag="planned"):
 class Finished(Line, tag="finished"):
     time: float
     state: Literal["done", "failed", "interrupted"]
+    starved: bool = False  # Work was given up for lack of workers, which a new launch would have.
 
     @property
     def exit_code(self) -> Exit:
         return {"done": Exit.SUCCESS, "failed": Exit.FAILED, "interrupted": Exit.STOPPED}[self.state]
 
 
-Record = Launched | Started | Ended | Skipped | Waiting | Noted | Found | Planned | Finished
+Record = (
+    Launched
+    | Started
+    | Ended
+    | Reopened
+    | Tried
+    | Committed
+    | Leased
+    | Staged
+    | SawParams
+    | Settled
+    | Skipped
+    | Waiting
+    | Noted
+    | Found
+    | Planned
+    | Finished
+)
 
 # A driver's parameters may be any objects. The journal only shows them.
 encode = msgspec.json.Encoder(enc_hook=repr).encode_lines

@@ -13,6 +13,7 @@ from iel.journal.records import (
     Noted,
     Planned,
     Record,
+    Reopened,
     Skipped,
     Started,
     Waiting,
@@ -57,6 +58,8 @@ class Tally:
         self.plans: list[Planned] = []
         self.busy_seconds = 0.0
         self.last_time = launched.time
+        self.retries = 0
+        self._reused_left = launched.reused
         self._groups = launched.groups
         self._totals = [
             [self.modules.setdefault(step.module, ModuleTotals()) for step in group.steps]
@@ -76,6 +79,8 @@ class Tally:
                 self.last_time = max(self.last_time, record.time)
                 if self._groups[record.task.group].until is not None:
                     self._count_iteration(record.task)
+            case Reopened():
+                self._reopen(record)
             case Skipped():
                 self._add_skipped(record)
             case Waiting():
@@ -112,7 +117,10 @@ class Tally:
         if record.start is not None and record.end is not None:
             seconds = record.end - record.start
             totals.seconds += seconds
-            self.busy_seconds += seconds * len(record.ranks) * record.threads
+            if self._reused_left:  # They open the journal, and kept this launch's workers from nothing.
+                self._reused_left -= 1
+            else:
+                self.busy_seconds += seconds * len(record.ranks) * record.threads
             if record.end > self.last_time:
                 self.last_time = record.end
         if record.timing is not None and record.device is not None:
@@ -122,6 +130,15 @@ class Tally:
             if record.predicted is not None:
                 device.predicted += record.predicted
                 device.compared += record.timing.total
+
+    def _reopen(self, record: Reopened) -> None:
+        self.retries += 1
+        for key, state in record.tasks:
+            totals = self._totals[key.group][key.step]
+            setattr(totals, state, getattr(totals, state) - 1)
+            if state == "failed":
+                self.failed -= self._groups[key.group].steps[key.step].space is None
+                self.failures = [failure for failure in self.failures if failure.task != key]
 
     def _count_iteration(self, key: Key) -> None:
         counted = self._iterations.get((key.group, key.instance), 0)

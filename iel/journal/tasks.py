@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from iel.journal.records import Ended, Record, Skipped, Started
+from iel.journal.records import Ended, Record, Reopened, Skipped, Span, Started, Tried
 from iel.workflow.records import Group
 from iel.workflow.tasks import Key, keys_of
 from iel.workflow.template import fill_count
 
-Latest = Ended | Started | Skipped | None
+Latest = Ended | Started | Tried | Skipped | None
 
 
 class History:
@@ -15,7 +15,8 @@ class History:
 
     def __init__(self, groups: Sequence[Group], records: Iterable[Record] = ()) -> None:
         self._groups = groups
-        self._latest: dict[Key, Ended | Started] = {}
+        self._latest: dict[Key, Ended | Started | Tried] = {}
+        self.earlier_logs: dict[Key, list[Span]] = {}  # Of failed attempts.
         self._skips: dict[tuple[int, int], Skipped] = {}
         self._iterations: dict[
             tuple[int, int], int
@@ -24,9 +25,15 @@ class History:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        if isinstance(record, Ended | Started):
+        if isinstance(record, Ended | Started | Tried):
             key = record.task
             self._latest[key] = record
+        elif isinstance(record, Reopened):
+            for key, _ in record.tasks:
+                if isinstance(before := self._latest.get(key), Ended):
+                    self.earlier_logs.setdefault(key, []).extend(before.logs or ())
+                    self._latest[key] = Tried(key, before.attempt)
+            return
         elif isinstance(record, Skipped):
             key = record.first
             self._skips[key.group, key.instance] = record
@@ -58,4 +65,5 @@ class History:
             iterations = fill_count(group.iterations, group.each.point(instance))
         skip = self._skips.get((position, instance))
         for key in keys_of(group, position, instance, range(iterations)):
-            yield key, self._latest.get(key) or (skip if skip and key >= skip.first else None)
+            latest = self._latest.get(key)
+            yield key, skip if skip and key >= skip.first and not isinstance(latest, Ended) else latest

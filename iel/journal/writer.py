@@ -1,39 +1,56 @@
 """The journal's one writer."""
 
 import os
+import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from iel.journal.folder import cannot_write, holds_a_run, journal_path, log_path
-from iel.journal.records import Launched, Record, encode
+from iel.journal.folder import cannot_write, journal_path, log_path
 
 
 class Journal:
-    """Lines gather in memory until `flush`, which the executive calls before it acts on them."""
+    """Lines gather in memory until `flush`, which the executive calls before it acts on them.
 
-    def __init__(self, run_dir: Path, launched: Launched) -> None:
+    Each launch has a journal of its own, which begins with all that it carries over. It takes the
+    place of the one before only when that much is written, so a kill at any moment leaves one whole.
+    """
+
+    def __init__(self, run_dir: Path) -> None:
+        self.error: OSError | None = None  # Why the last flush failed. What it could not write is kept.
+        self._run_dir = run_dir
+        self._draft = journal_path(run_dir).with_suffix(".draft")
         self._pending = bytearray()
         self._size = 0
+        self._synced = 0
+        self._syncing: threading.Thread | None = None
         self._index: dict[Hashable, array[int]] = defaultdict(lambda: array("q"))
         try:
             log_path(run_dir, 0).parent.mkdir(exist_ok=True)
-            self._file = os.open(
-                journal_path(run_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666
-            )
-            self.add(launched)
-            self.flush()
-        except FileExistsError:
-            raise holds_a_run(run_dir) from None
+            self._file = os.open(self._draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o666)
         except OSError as error:
             raise cannot_write(run_dir, error) from None
 
-    def add(self, record: Record, topics: Iterable[Hashable] = ()) -> None:
-        self.add_lines(encode([record]), topics)
+    def install(self, launch: int) -> None:
+        """Make this the run's journal. Raises InputError, and then the one before stands."""
+        path = journal_path(self._run_dir)
+        self.flush()
+        try:
+            if self.error is not None:
+                raise self.error
+            if launch > 1:
+                os.fsync(self._file)
+                with suppress(OSError):  # It is kept only as history.
+                    os.link(path, path.with_stem(f"{path.stem}-{launch - 1}"))
+            self._draft.replace(path)
+        except OSError as error:
+            self._draft.unlink(missing_ok=True)
+            raise cannot_write(self._run_dir, error) from None
 
-    def add_lines(self, lines: bytes, topics: Iterable[Hashable]) -> None:
-        """Lines that are encoded already. `lines_about` finds them again under each of the topics."""
+    def add(self, lines: bytes, topics: Iterable[Hashable] = ()) -> None:
+        """`lines_about` finds the lines again under each of the topics."""
         for topic in topics:
             self._index[topic].extend((self._size, len(lines)))
         self._pending += lines
@@ -42,22 +59,40 @@ class Journal:
     def lines_about(self, topic: Hashable) -> bytes:
         """They come from the file, so results take none of the executive's memory."""
         self.flush()
+        written = self._size - len(self._pending)
         spans = self._index.get(topic, array("q"))
         return b"".join(
-            os.pread(self._file, size, start) for start, size in zip(spans[::2], spans[1::2], strict=True)
+            os.pread(self._file, size, start)
+            + self._pending[max(0, start - written) : max(0, start + size - written)]
+            for start, size in zip(spans[::2], spans[1::2], strict=True)
         )
 
     def flush(self) -> None:
-        while self._pending:
-            del self._pending[: os.write(self._file, self._pending)]
+        try:
+            while self._pending:
+                del self._pending[: os.write(self._file, self._pending)]
+        except OSError as error:
+            self.error = error
 
-    def beat(self) -> None:
-        """Show readers on other hosts that the run is alive."""
-        os.utime(self._file)
+    def sync(self) -> None:
+        """Have what is written reach the disk, in case the host itself fails.
+
+        A slow disk holds up nothing.
+        """
+        if self._synced < self._size and not (self._syncing and self._syncing.is_alive()):
+            self._synced = self._size
+            self._syncing = threading.Thread(target=self._sync, name="iel-journal", daemon=True)
+            self._syncing.start()
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self._file)
+        except OSError as error:  # NFS may tell of a full disk only now.
+            self.error = error
 
     def close(self) -> None:
-        try:
-            self.flush()
-            os.fsync(self._file)
-        finally:
-            os.close(self._file)
+        self.flush()
+        if self._syncing is not None:
+            self._syncing.join()
+        self._sync()
+        os.close(self._file)

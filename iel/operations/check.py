@@ -7,10 +7,14 @@ from typing import Any
 from msgspec import Struct
 
 from iel.formats.workflow.load import Loaded, load
+from iel.journal.tally import tasks_by_step
 from iel.schedule.joins import unmatched
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.records import Call, Workflow
 from iel.workflow.sweep import shared_keys
+
+MAX_TASKS = 100_000_000
+MAX_COUPLED = 1_000_000
 
 
 class Checked(Struct, frozen=True):
@@ -37,6 +41,7 @@ def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Che
         raise InputError(
             *sorted(problems, key=lambda item: (item.file != reader.file, item.line or 0, item.column or 0))
         )
+    _check_size(loaded)
     unsupplied = {
         name: reader.problem(
             loaded.module_nodes[name],
@@ -47,6 +52,20 @@ def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Che
         if isinstance(module.kind, Call) and module.kind.target is None
     }
     return Checked(loaded.workflow, [*reader.warnings, *_loose_joins(loaded)], unsupplied)
+
+
+def _check_size(loaded: Loaded) -> None:
+    total = coupled = 0
+    for group, node in zip(loaded.workflow.groups, loaded.group_nodes, strict=True):
+        total += sum(tasks_by_step(group))
+        coupled += group.each.size * bool(group.coupled)
+        for found, limit, what in ((total, MAX_TASKS, "tasks"), (coupled, MAX_COUPLED, "coupled instances")):
+            if found > limit:
+                message = (
+                    f'with group "{group.name}" there are {found:,} {what}, '
+                    f"over the limit of {limit:,}. Use fewer."
+                )
+                raise InputError(loaded.reader.problem(node, message))
 
 
 def _loose_joins(loaded: Loaded) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from iel.operations.run import run_as_rank
+from iel.operations.run import Request, run_as_rank
 from iel.workflow.errors import Exit, InputError
 
 if TYPE_CHECKING:
@@ -28,15 +28,17 @@ class Executive:
             raise TypeError(f'module "{name}" needs a function, not {type(function).__qualname__}')
         self._functions[name] = function
 
-    def run(self, comm: Intracomm | None = None, run_dir: str | PathLike[str] | None = None) -> int:
-        """Call it on every rank of `comm`, which is by default the world.
-
-        It returns the exit code on each.
-        """
+    def run(
+        self,
+        comm: Intracomm | None = None,
+        run_dir: str | PathLike[str] | None = None,
+        *,
+        resume: bool = False,
+    ) -> int:
+        """Call it on every rank of `comm`, which is by default the world. Each gets the exit code."""
+        request = Request(self._source, run_dir=None if run_dir is None else Path(run_dir), resume=resume)
         try:
-            return run_as_rank(
-                self._source, {}, None if run_dir is None else Path(run_dir), self._functions, comm
-            )
+            return run_as_rank(request, self._functions, comm)
         except InputError as error:
             print(error, file=sys.stderr)
             return int(Exit.BAD_INPUT)

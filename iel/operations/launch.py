@@ -1,13 +1,18 @@
 """Starts `mpiexec` for a workflow, and watches over it."""
 
+import ctypes
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from time import monotonic
 
-from iel.journal.folder import journal_path, make_run_dir
+from iel.journal.folder import journal_path, make_run_dir, stop_path
+from iel.journal.reader import Reader
+from iel.operations.run import Request
 from iel.operations.status import Run
 from iel.ranks.roles import needs_of, too_few
 from iel.transport.launchers import mpiexec_words
@@ -15,7 +20,8 @@ from iel.workflow.errors import Exit, InputError, Problem
 from iel.workflow.records import Workflow
 
 POLL_SECONDS = 0.2
-SIGNALS_BEFORE_KILL = 3
+CRASHES_WITHOUT_PROGRESS = 3
+PR_SET_PDEATHSIG = 1
 
 
 def choose_ranks(workflow: Workflow, wanted: int | None) -> int:
@@ -40,49 +46,108 @@ def _most_at_once(workflow: Workflow, widest: int) -> int:
 
 
 def launch(
-    workflow: Workflow,
-    settings: Sequence[str],
-    ranks: int,
-    run_dir: Path | None,
-    watch: Callable[[Run], None],
+    request: Request, workflow: Workflow, ranks: int, watch: Callable[[Run], None]
 ) -> tuple[int, Run | None]:
-    """The exit code, and the run if it began. `watch` is called several times a second."""
+    """The exit code, and the run if it began. `watch` is called several times a second.
+
+    If a rank crashes, or so many are stuck that work is left, the job is launched again and resumes.
+    """
     words = mpiexec_words(ranks)
-    folder = make_run_dir(workflow.name, run_dir)
+    folder = make_run_dir(workflow.name, request.run_dir)
     # -P keeps the current folder, which may hold a user's `random.py`, out of IEL's own imports.
     words += [sys.executable, "-P", "-m", "iel", "run", "--quiet", f"--run-dir={folder}"]
-    words += [*(f"--set={setting}" for setting in settings), "--", str(workflow.file)]
+    words += [f"--set={setting}" for setting in request.settings]
+    extra = ["--resume"] if request.resume else []
+    furthest = setbacks = 0
+    with _Stopper(folder) as stopper:
+        while True:
+            left = (
+                []
+                if request.walltime is None
+                else [f"--walltime={max(0.01, request.asked + request.walltime - monotonic()):.2f}"]
+            )
+            status, run = _run_job([*words, *extra, *left, "--", str(workflow.file)], folder, stopper, watch)
+            if run is None:
+                return Exit.STOPPED if stopper.signals else Exit.BAD_INPUT, None
+            tally = run.tally
+            finished = tally.finished
+            if stopper.signals or status == Exit.STOPPED or (finished and not finished.starved):
+                return finished.exit_code if finished else Exit.STOPPED, run
+            progress = sum(totals.done + totals.failed for totals in tally.modules.values())
+            setbacks = 0 if progress > furthest or tally.retries else setbacks + 1
+            furthest = max(furthest, progress)
+            if setbacks >= (1 if finished else CRASHES_WITHOUT_PROGRESS):
+                return finished.exit_code if finished else Exit.STOPPED, run
+            cause = "Work is left that the stuck ranks would be needed for" if finished else "The job died"
+            print(f"{cause}, so it is launched again.", file=sys.stderr)
+            extra = ["--resume", "--relaunch"]
+
+
+class _Stopper(ExitStack):
+    """The first signal asks the run to stop, the second ends all grace, and the third kills the job.
+
+    The request goes through the run folder, since Open MPI's launcher kills its ranks on a signal.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.signals = 0
+        self.job: subprocess.Popen[bytes] | None = None
+        self._folder = folder
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                self.callback(signal.signal, number, signal.signal(number, self._on_signal))
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self.signals += 1
+        if self.job is not None and self.signals > 1:
+            self.job.send_signal(signal.SIGINT if self.signals == 2 else signal.SIGKILL)
+
+    def pass_on(self) -> None:
+        if self.signals and self.job is not None:
+            try:
+                stop_path(self._folder).touch()
+            except OSError:
+                self.job.terminate()
+
+
+def _run_job(
+    words: list[str], folder: Path, stopper: _Stopper, watch: Callable[[Run], None]
+) -> tuple[int, Run | None]:
+    before = _launch_time(folder) if journal_path(folder).is_file() else None
     run = Run(folder, history=False)
-    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=sys.stderr, process_group=0) as job:
-        signals = []
 
-        def pass_on(number: int, frame: object) -> None:
-            signals.append(number)
-            if len(signals) < SIGNALS_BEFORE_KILL:
-                job.send_signal(signal.SIGTERM)
-            else:
-                job.kill()
+    def has_begun() -> bool:
+        if not journal_path(folder).is_file() or (before is not None and _launch_time(folder) == before):
+            return False
+        return run.update()
 
-        previous = {
-            number: signal.signal(number, pass_on)
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        }
+    # In a group of its own, the job hears of Ctrl-C only from here. It dies if this process is killed.
+    job = subprocess.Popen(
+        words, stdin=subprocess.DEVNULL, stdout=sys.stderr, process_group=0, preexec_fn=_die_with_parent
+    )
+    stopper.job = job
+    with job:
         try:
+            began = False
             while not _has_ended(job):
-                if journal_path(folder).exists() and run.update():
+                if began := run.update() if began else has_begun():
+                    stopper.pass_on()
                     watch(run)
         except BaseException:
             job.terminate()
             raise
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-    if not (journal_path(folder).exists() and run.update()):
-        return Exit.STOPPED if signals else Exit.BAD_INPUT, None
-    finished = run.tally.finished
-    if finished is None:
-        return Exit.STOPPED if signals else Exit.FAILED, run
-    return finished.exit_code, run
+    return job.returncode, run if has_begun() else None
+
+
+def _launch_time(folder: Path) -> float:
+    launched = Reader(folder).launched()
+    return launched.time if launched else 0.0
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _has_ended(job: subprocess.Popen[bytes]) -> bool:

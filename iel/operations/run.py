@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from time import monotonic, time
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
 
+from iel.schedule.ending import Ending
 from iel.transport.start import start_mpi
 from iel.workflow.errors import InputError, suggest
 from iel.workflow.records import Call, Workflow
@@ -17,28 +22,76 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
     from iel.journal.tally import Tally
+    from iel.operations.check import Checked
+    from iel.ranks.opening import Terms
+
+Report = Literal["text", "json", "none"]
+
+
+class Request(Struct, frozen=True):
+    """A run, as a user asks for it."""
+
+    source: Path | Mapping[str, Any]
+    settings: list[str] = []  # As `--set` takes them.
+    run_dir: Path | None = None
+    resume: bool = False
+    relaunch: bool = False
+    walltime: float | None = None
+    asked: float = field(default_factory=monotonic)
+
+    def completed(self) -> Request:
+        """A resume goes on in the workflow's newest run unless told where, and keeps that run's settings."""
+        from iel.journal.folder import journal_path, newest_runs
+        from iel.journal.reader import Reader
+
+        if not self.resume:
+            return self
+        file = (
+            str(self.source.absolute().parent / self.source.name) if isinstance(self.source, Path) else None
+        )
+        for folder in [self.run_dir] if self.run_dir else newest_runs():
+            launched = Reader(folder).launched() if journal_path(folder).is_file() else None
+            if launched is not None and (self.run_dir or launched.file == file):
+                settings = {text.partition("=")[0]: text for text in (*launched.settings, *self.settings)}
+                return replace(self, run_dir=folder, settings=list(settings.values()))
+        return self
+
+    def check(self) -> Checked:
+        from iel.formats.workflow.load import read_setting
+        from iel.operations.check import check
+
+        return check(self.source, dict(map(read_setting, self.settings)))
+
+    def ending(self) -> Ending | None:
+        """The earlier of the walltime's end and that of Slurm's allocation."""
+        lengths = [] if self.walltime is None else [self.walltime]
+        if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
+            lengths.append(int(end) - time() + monotonic() - self.asked)
+        return Ending(self.asked + min(lengths), max(0.0, min(lengths))) if lengths else None
 
 
 def run_as_rank(
-    source: Path | Mapping[str, Any],
-    overrides: Mapping[str, Any] | Callable[[], Mapping[str, Any]],
-    run_dir: Path | None,
+    asked: Request,
     functions: dict[str, Callable[..., Any]],
     comm: Intracomm | None = None,
-    report: Literal["text", "json", "none"] = "text",
+    report: Report = "text",
 ) -> int:
     """Collective. Only rank 0 reads the workflow, and only it reports."""
     world = start_mpi()
     from iel.ranks.job import Job, run_job
 
-    def load() -> Workflow:
-        from iel.operations.check import check
+    def prepare() -> tuple[Workflow, Callable[[], Path], Terms]:
+        from iel.journal.folder import make_run_dir
+        from iel.ranks.opening import Terms
 
-        checked = check(source, overrides() if callable(overrides) else overrides)
+        request = asked.completed()
+        checked = request.check()
         _check_supplied(checked.workflow, functions)
         for warning in checked.warnings if report != "none" else ():
             print(f"warning: {warning}", file=sys.stderr)
-        return checked.runnable(functions)
+        workflow = checked.runnable(functions)
+        terms = Terms(request.resume, request.relaunch, request.settings, request.ending(), functions)
+        return workflow, lambda: make_run_dir(workflow.name, request.run_dir), terms
 
     def refuse(error: InputError) -> None:
         if report == "json":
@@ -51,7 +104,7 @@ def run_as_rank(
         if report != "none":
             print_summary(summarise(folder, tally, alive=False), report == "json")
 
-    job = Job(load, run_dir, refuse, conclude, functions, quiet=report == "none")
+    job = Job(prepare, refuse, conclude, functions, quiet=report == "none")
     return int(run_job(world if comm is None else comm, job))
 
 

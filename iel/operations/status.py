@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from iel.journal.holder import live_holder
 from iel.journal.reader import Reader
-from iel.journal.records import NO_RESULT, Ended, Launched, Skipped, Span, Started, Timing
+from iel.journal.records import NO_RESULT, Ended, Launched, Skipped, Span, Started, Timing, Tried
 from iel.journal.tally import Tally
 from iel.journal.tasks import History, Latest
 from iel.operations.summary import Summary, summarise
@@ -52,7 +53,7 @@ class Run:
         """Read what is new. Returns whether the run has begun."""
         self._read()
         if self._tally is not None and self._tally.finished is None:
-            self._alive = self._reader.is_alive(self._tally.launched.holder, self._tally.launched.time)
+            self._alive = live_holder(self.folder) is not None
             if not self._alive:
                 self._read()  # It may have finished in between.
         return self._tally is not None
@@ -92,7 +93,7 @@ class Run:
         unended: dict[tuple[int, int], Key] = {}  # The first such task of each instance.
         if self.is_live:
             for key, latest in self._history.all():
-                if latest is None or isinstance(latest, Started):
+                if latest is None or isinstance(latest, Started | Tried):
                     unended.setdefault((key.group, key.instance), key)
         busy_groups = {group for group, _ in unended}
         for key, latest in self._history.all():
@@ -103,10 +104,8 @@ class Run:
 
     def logs(self) -> Iterator[tuple[TaskStatus, list[Span]]]:
         for key, latest in self._history.all():
-            yield (
-                self._status(key, latest),
-                (latest.logs or []) if isinstance(latest, Started | Ended) else [],
-            )
+            spans = (latest.logs or []) if isinstance(latest, Started | Ended) else []
+            yield self._status(key, latest), [*self._history.earlier_logs.get(key, ()), *spans]
 
     def _status(self, key: Key, latest: Latest) -> TaskStatus:
         groups = self.tally.launched.groups
@@ -118,8 +117,10 @@ class Run:
         )
         if isinstance(latest, Skipped):
             status.state, status.error = "skipped", latest.reason
+        elif isinstance(latest, Tried):
+            status.attempts = latest.attempts
         elif latest is not None:
-            status.attempts = int(bool(latest.ranks))
+            status.attempts = latest.attempt if latest.ranks else 0
             status.ranks, status.device, status.predicted_seconds = (
                 latest.ranks,
                 latest.device,

@@ -39,6 +39,9 @@ class Summary(Struct):
     notes: list[str]
     devices: dict[str, DeviceTotals]
     plans: list[Planned]
+    reused: int
+    retries: int
+    resume: str | None  # The command that goes on with a run that has work left.
 
 
 def summarise(run_dir: Path, tally: Tally, alive: bool) -> Summary:
@@ -73,6 +76,17 @@ def summarise(run_dir: Path, tally: Tally, alive: bool) -> Summary:
         tally.notes,
         tally.by_device,
         tally.plans,
+        launched.reused,
+        tally.retries,
+        _resume_command(run_dir, tally) if state in ("failed", "interrupted") else None,
+    )
+
+
+def _resume_command(run_dir: Path, tally: Tally) -> str | None:
+    if tally.launched.file is None:
+        return None
+    return shlex.join(
+        ["iel", "run", _shortest(tally.launched.file), "--run-dir", _shortest(str(run_dir)), "--resume"]
     )
 
 
@@ -83,7 +97,13 @@ def print_summary(summary: Summary, as_json: bool) -> None:
 
 
 def headline(summary: Summary) -> str:
-    return ", ".join(f"{number:,} {state}" for state, number in summary.counts.items() if number)
+    states = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items() if number)
+    extras = [
+        f"{number:,} {what}"
+        for number, what in ((summary.reused, "reused"), (summary.retries, "retried"))
+        if number
+    ]
+    return f"{states} ({', '.join(extras)})" if extras else states
 
 
 def describe(summary: Summary) -> list[str]:
@@ -109,6 +129,8 @@ def describe(summary: Summary) -> list[str]:
         lines += [
             f"Skipped in {name}: {reason}." for name, reason in list(summary.skips.items())[:FAILURES_SHOWN]
         ]
+    if summary.resume:
+        lines += ["", f"To go on from here: {summary.resume}"]
     folder = shlex.quote(_shortest(summary.run_dir))
     return [*lines, "", f"See more with `iel status {folder}` and `iel logs {folder}`."]
 

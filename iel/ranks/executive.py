@@ -1,346 +1,448 @@
-"""Rank 0: turns messages into the scheduler's events, and its instructions into journal lines and
-messages.
-"""
+"""Rank 0: turns messages into the scheduler's events, and its instructions into lines and messages."""
 
+from __future__ import annotations
+
+import time
 from collections.abc import Callable
-from pathlib import Path
-from time import monotonic, time
+from typing import TYPE_CHECKING
 
-from iel.journal.records import Ended, Finished, Found, Skipped, Span, Started, Waiting
-from iel.ranks.flights import Flight
-from iel.ranks.recorder import Recorder, decode_ended
-from iel.ranks.roles import Roles
-from iel.ranks.stalls import list_waits, stall_report
-from iel.ranks.switchboard import Switchboard
+from iel.journal.folder import stop_path
+from iel.journal.records import Ended, Finished, Found, Settled, Skipped, Span
+from iel.ranks.endings import Endings
+from iel.ranks.flights import STUCK_SECONDS, Flight, Flights
+from iel.ranks.recorder import decode_ended
+from iel.ranks.stalls import Survey, stall_report
 from iel.ranks.tuple_server import TupleServer
-from iel.schedule.instructions import Admit, Cancel, Drop, Instruction, Skip, Start, Succeeded
+from iel.schedule import instructions as do
+from iel.schedule.ending import grace_after_signal
 from iel.schedule.scheduler import Scheduler
 from iel.transport import messages as m
 from iel.transport.messages import Frames
-from iel.workflow.records import Workflow
-from iel.workflow.tasks import Key, shown_tag, task_id
+from iel.workflow.durations import read_seconds, show_seconds
+from iel.workflow.tasks import Key, Scope, shown_tag, task_id
+from iel.workflow.template import fill
+
+if TYPE_CHECKING:
+    from iel.ranks.opening import Opened
+    from iel.ranks.switchboard import Switchboard
 
 TICK_SECONDS = 0.05
-SURVEY_SECONDS = 1.0  # How often waits are journalled, and the journal is shown to be alive.
-STUCK_SECONDS = 3.0  # A rank that ignores an interrupt for this long is set aside.
-SURVEYS_BEFORE_WARNING = 10
+SURVEY_SECONDS = 1.0
+REQUEST_SECONDS = 0.25  # How often the run folder is looked at for a request to stop.
+TIMEOUT_GRACE = 1.0
+HURRY_SECONDS = 0.5  # A Ctrl-C this long after a halt is a second one, which ends all grace.
 STALLS_REPORTED = 3
-WAITS_JOURNALLED = 1000
 
 
 class Executive:
     def __init__(
         self,
         board: Switchboard,
-        workflow: Workflow,
-        run_dir: Path,
-        roles: Roles,
-        cores: list[list[int]],
-        recorder: Recorder,
-        announce: Callable[[str], None],
+        run: Opened,
+        say: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.stuck: set[int] = set()
-        self._board = board
-        self._post = board.post
-        self.workflow = workflow
-        self._roles = roles
-        self._cores = cores
-        self.recorder = recorder
-        self._announce = announce
-        self._tuples = TupleServer(board.post)
-        workers = {rank: roles.hosts[rank] for rank in roles.workers}
-        self._scheduler = Scheduler(workflow, run_dir, workers, self._tuples.store)
-        self._flights: dict[Start, Flight] = {}
-        self._silent: dict[int, Flight] = {}  # By rank.
-        self._interrupted: list[Flight] = []
-        self._log_sizes = dict.fromkeys(workers, 0)
-        self._outbox: list[tuple[int, m.Message]] = []  # Sent once the journal has what led to them.
-        self._predicted: dict[Key, float | None] = {}
+        self._post, self._run, self._say, self._clock = board.post, run, say, clock
+        self._workflow, self._roles, self._recorder = run.workflow, run.roles, run.recorder
+        workers = {rank: run.roles.hosts[rank] for rank in run.roles.workers}
+        self._tuples = TupleServer(board.post.send, run.space, run.vault, run.recorder)
+        self._scheduler = Scheduler(run.workflow, run.folder, workers, run.space, run.units, run.head_start)
+        self._scheduler.ending = run.ending
+        if run.after_crash:  # One task to a message, so that the journal names whichever crashes next.
+            self._scheduler.batch_tasks = 1
+        self._flights = Flights(
+            run.roles.hosts, run.cores, run.log_sizes, run.recorder, run.attempts, self._scope
+        )
+        self._endings = Endings(
+            self._scheduler, self._tuples, run.recorder, run.attempts, run.units, self._scope
+        )
+        self._survey = Survey(run.workflow, run.space.store, run.recorder)
+        self._is_timed = run.ending is not None or any(
+            module.timeout for module in run.workflow.modules.values()
+        )
+        self._checkpoints: dict[int, m.Checkpoint] = {}  # Of ranks that wait for their peers' too.
         self._unplanned = 0  # Admitted tasks that the planner has yet to answer for.
+        self._halted: float | None = None
         self._changed = True
-        self._halted = self._finished = False
+        self._finished = self._starved = self._out_of_time = False
         self._stalls = 0
-        self._next_tick = self._next_survey = 0.0
-        self._surveyed: list[object] = []
-        self._still_surveys = 0
+        self._next_tick = self._next_survey = self._next_request = 0.0
         board.steps.append(self._step)
         board.handlers.update(
             {
                 m.Report: self._on_report,
                 m.Put: self._on_put,
                 m.Get: self._on_get,
+                m.Checkpoint: self._on_checkpoint,
                 m.AskResults: self._on_ask_results,
+                m.Remark: self._on_remark,
                 m.Advice: self._on_advice,
                 m.Halt: self._on_halt,
+                m.Lost: self._on_lost,
             }
         )
+
+    def _scope(self, task: Key) -> Scope:
+        return Scope(self._workflow, self._run.folder, task)
+
+    # Requests from tasks. Those of an attempt that was ended are refused.
+
+    def _is_live(self, rank: int) -> bool:
+        return rank in self._flights.silent and self._flights.silent[rank].interrupt is None
 
     def _on_put(self, source: int, message: m.Put, frames: Frames) -> None:
         if self._is_live(source):
             self._tuples.put(message, frames)
-            self._changed |= self._scheduler.tuple_put(message.tag)
+        elif flight := self._flights.silent.get(source):
+            flight.refused.add(message.task)
 
     def _on_get(self, source: int, message: m.Get, frames: Frames) -> None:
         if self._is_live(source):
-            self._tuples.get(source, message)
-            self._changed |= len(self._tuples.blocked) == len(self._silent)
+            self._tuples.get(source, message, self._clock())
+            self._changed |= self._all_wait()
 
-    def _is_live(self, rank: int) -> bool:
-        """The requests of a task that was ended are refused."""
-        return rank in self._silent and self._silent[rank].interrupt is None
+    def _on_checkpoint(self, source: int, message: m.Checkpoint, frames: Frames) -> None:
+        if self._is_live(source):
+            self._checkpoints[source] = message
+            self._commit_checkpoint(self._flights.silent[source])
+            self._changed = True
+
+    def _commit_checkpoint(self, flight: Flight) -> None:
+        if flight.silent and all(rank in self._checkpoints for rank in flight.silent):
+            asked = [(rank, self._checkpoints.pop(rank)) for rank in flight.silent]
+            first = asked[0][1]
+            self._tuples.commit(first.task, first.name)
+            self._run.attempts.checkpointed(first.task, first.name)
+            self._flights.outbox += [(rank, m.Reply(message.ticket)) for rank, message in asked]
 
     def _on_ask_results(self, source: int, message: m.AskResults, frames: Frames) -> None:
-        self._post.send(source, m.Reply(message.ticket), [self.recorder.journal.lines_about(message.topic)])
+        self._post.send(source, m.Reply(message.ticket), [self._recorder.journal.lines_about(message.topic)])
+
+    def _on_remark(self, source: int, message: m.Remark, frames: Frames) -> None:
+        self._recorder.add_lines(message.lines)
+        self._changed = True
+
+    # Reports.
+
+    def _on_report(self, source: int, report: m.Report, frames: Frames) -> None:
+        self._changed = True
+        self._flights.log_sizes[source] = report.log_size
+        flight = self._flights.silent.get(source)
+        if flight is None:
+            if report.final and source in self.stuck:
+                self.stuck.remove(source)
+                self._scheduler.rejoined(source)
+            return
+        records = decode_ended(report.lines)
+        if flight.refused:
+            flight.fail_refused(records)
+        if report.running is not None:
+            flight.began, flight.silent[source] = report.since, report.log_size
+            self._flights.announce(flight, report.running)
+            self._set_alarm(flight, report.running)
+        self._take_report(source, flight, report, records)
+
+    def _take_report(self, source: int, flight: Flight, report: m.Report, records: list[Ended]) -> None:
+        start = flight.start
+        if report.final:
+            del flight.silent[source], self._flights.silent[source]
+            self._forget(source)
+        if len(start.workers) > start.threads:
+            flight.parts += records
+            if records[0].error is not None:
+                self._interrupt(flight, f"its rank {start.ranks.index(source)} failed")
+            self._commit_checkpoint(flight)
+            if not flight.silent:
+                self._end(flight, self._merged(flight))
+        elif report.fault is not None:
+            self._run.space.rewind(start.tasks[0])
+            self._admit(self._scheduler.device_failed(report.fault.device), report.fault)
+        else:
+            flight.reported += len(records)
+            flight.returned += len(report.returned)
+            if flight.interrupt is None and not flight.killed_rank:
+                self._endings.batch(report.lines, records)
+            else:
+                for record in records:
+                    self._end(flight, record)
+            if report.returned:
+                self._scheduler.returned(report.returned)
+        if not flight.silent:
+            self._flights.land(flight)
+            self._scheduler.released(start, self._flights.lost)
+
+    def _merged(self, flight: Flight) -> Ended:
+        return flight.merge(time.time(), self._run.attempts.of(flight.current).number)
+
+    def _end(self, flight: Flight, record: Ended) -> None:
+        if record.state == "done" or not flight.cut:
+            self._endings.one(record, flight.killed_rank)
+
+    def _forget(self, rank: int) -> None:
+        self._tuples.forget(rank)
+        self._checkpoints.pop(rank, None)
+
+    def _on_lost(self, source: int, message: m.Lost, frames: Frames) -> None:
+        self._changed = True
+        for rank in message.ranks:
+            self._flights.lost.add(rank)
+            self.stuck.discard(rank)
+            self._scheduler.lost(rank)
+            self._recorder.note(f"Rank {rank} of the job died, on {self._roles.hosts[rank]}.")
+            if rank == self._roles.planner:
+                self._halt("the planner's rank died")
+            if (flight := self._flights.silent.get(rank)) is None:
+                continue
+            # This stands in for its last report, and for the errors that its death caused in its peers.
+            flight.killed_rank = True
+            for part in flight.parts:
+                part.blameless = True
+            records = []
+            if tasks := flight.outstanding:
+                error = f"rank {rank} of the job died while it ran"
+                logs, attempt = [Span(rank, flight.silent[rank])], self._run.attempts.of(tasks[0]).number
+                records = [
+                    Ended(
+                        tasks[0],
+                        flight.began,
+                        time.time(),
+                        [rank],
+                        "failed",
+                        error=error,
+                        logs=logs,
+                        attempt=attempt,
+                    )
+                ]
+            self._take_report(rank, flight, m.Report(b"", 0, True, tasks[1:]), records)
 
     def _on_advice(self, source: int, advice: m.Advice, frames: Frames) -> None:
-        for record in self.recorder.add_lines(advice.lines):
+        for record in self._recorder.add_lines(advice.lines):
             if isinstance(record, Found):
                 self._scheduler.found_devices({device.id: device.host for device in record.devices})
         if advice.replaces:
-            self._predicted.clear()
-        self._predicted.update((key, seconds) for key, _, seconds in advice.plan)
+            self._flights.predicted.clear()
+        self._flights.predicted.update((key, seconds) for key, _, seconds in advice.plan)
         self._scheduler.planned([(key, device) for key, device, _ in advice.plan], advice.replaces)
         for key, reason in advice.refused:
             self._scheduler.unplannable(key, reason)
         self._unplanned -= advice.admitted
         self._changed = True
 
-    def _on_halt(self, source: int, message: m.Halt, frames: Frames) -> None:
-        if not self._halted and not self._finished:
-            self._halted = self._changed = True
-            self.recorder.note(f"Stopped by {message.reason}.")
-            for flight in self._flights.values():
-                self._interrupt(flight, f"the run was stopped by {message.reason}")
+    # Stopping tasks, and the run.
 
-    def _on_report(self, source: int, report: m.Report, frames: Frames) -> None:
+    def _interrupt(
+        self, flight: Flight, reason: str, grace: float = TIMEOUT_GRACE, blameless: bool = True
+    ) -> None:
+        if flight.interrupt is None and flight.silent:
+            self._send_interrupt(flight, m.Interrupt(reason, grace, blameless))
+
+    def _send_interrupt(self, flight: Flight, interrupt: m.Interrupt) -> None:
+        now, ending = self._clock(), self._run.ending
+        patience = STUCK_SECONDS
+        if ending is not None:  # The summary must be written before the batch system kills the job.
+            interrupt.grace = max(0.0, min(interrupt.grace, ending.last - now))
+            patience = min(patience, max(0.3, (ending.time - now - interrupt.grace) / 2))
+        for rank in flight.silent:
+            self._forget(rank)
+        self._flights.interrupt(flight, interrupt, now, patience)
         self._changed = True
-        self._log_sizes[source] = report.log_size
-        flight = self._silent.get(source)
-        if flight is None:
-            if report.final:
-                self.stuck.remove(source)
-                self._scheduler.rejoined(source)
+
+    def _on_halt(self, source: int, message: m.Halt, frames: Frames) -> None:
+        hurry = self._halted is not None and self._clock() > self._halted + HURRY_SECONDS
+        if hurry and message.reason == "SIGINT" and source == self._post.rank:
+            for flight in self._flights.all.values():
+                self._send_interrupt(flight, m.Interrupt("the run was stopped", 0.0, True))
+        self._halt(f"it got {message.reason}")
+
+    def _halt(self, reason: str) -> None:
+        if self._halted is not None or self._finished:
             return
-        start = flight.start
-        records = decode_ended(report.lines)
-        if report.running is not None:
-            flight.began, flight.silent[source] = report.since, report.log_size
-            self.recorder.add(
-                Started(report.running, report.since, [source], [Span(source, report.log_size)])
+        self._halted, self._changed = self._clock(), True
+        self._recorder.note(f"The run stopped early: {reason}.")
+        for flight in self._flights.all.values():
+            flight.cut = flight.cut or flight.interrupt is None
+            self._interrupt(
+                flight, f"the run stopped early: {reason}", grace_after_signal(self._scope(flight.current))
             )
-        if report.final:
-            del flight.silent[source], self._silent[source]
-            self._tuples.forget(source)
-        if len(start.workers) > start.threads:
-            flight.parts += records
-            if records[0].error is not None:
-                self._interrupt(flight, f"its rank {start.ranks.index(source)} failed")
-            if not flight.silent:
-                self._record(flight.merge(time()))
-        elif report.fault is not None:
-            self._admit(self._scheduler.device_failed(report.fault.device), report.fault)
-        else:
-            self._record_batch(flight, report, records)
-        if not flight.silent:
-            del self._flights[start]
-            self._scheduler.released(start)
 
-    def _record_batch(self, flight: Flight, report: m.Report, records: list[Ended]) -> None:
-        flight.reported += len(records)
-        flight.returned += len(report.returned)
-        if self._halted:
-            for record in records:
-                self._record(record)
+    def _set_alarm(self, flight: Flight, task: Key) -> None:
+        if not self._is_timed or flight.interrupt is not None:
             return
-        self.recorder.add_ended(report.lines, records)
-        self._ended(records)
-        if report.returned:
-            self._scheduler.returned(report.returned)
+        scope, alarms = self._scope(task), self._flights.alarms
+        alarms.pop(flight, None)
+        if self._run.ending is not None and scope.module.is_program:
+            alarms[flight] = (self._run.ending.cut(scope), "allocation")
+        if limit := read_seconds(fill(scope.module.timeout, scope)):
+            alarms[flight] = min(
+                (self._clock() + limit, "timeout"), alarms.get(flight, (float("inf"), "timeout"))
+            )
 
-    def _record(self, record: Ended) -> None:
-        # A task that the halt cut short did not fail: it has simply not run.
-        if not self._halted or record.state == "done":
-            self.recorder.add(record)
-            self._ended([record])
+    def _ring(self, now: float) -> None:
+        for flight, (due, alarm) in list(self._flights.alarms.items()):
+            if now < due:
+                continue
+            scope = self._scope(flight.current)
+            if alarm == "stuck":
+                self._set_aside(flight)
+            elif alarm == "timeout":
+                limit = show_seconds(read_seconds(fill(scope.module.timeout, scope)) or 0)
+                self._interrupt(flight, f"it timed out: its timeout is {limit}", blameless=False)
+            else:
+                flight.cut = self._out_of_time = True
+                self._interrupt(flight, "the allocation is about to end", float("inf"))
 
-    def _ended(self, records: list[Ended]) -> None:
-        scheduler = self._scheduler
-        if self.workflow.planner is not None:
-            for record in records:
-                for tag in self._tuples.store.settle(record.task, record.state == "done"):
-                    scheduler.tuple_put(tag)
-        for record in records:
-            scheduler.ended(record.task, record.state == "done", (record.end or 0.0) - (record.start or 0.0))
+    def _set_aside(self, flight: Flight) -> None:
+        """Nothing frees a rank from a collective whose partner has failed, so the run goes on without it."""
+        ranks = list(flight.silent)
+        if not flight.cut:
+            who = f"Rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))} of the job"
+            name = task_id(self._workflow.groups, flight.current)
+            self._recorder.note(f"{who} stayed stuck in {name}, and got no more work.")
+        if outstanding := flight.outstanding:
+            self._end(flight, self._merged(flight))
+            self._scheduler.returned(outstanding[1:])
+        self.stuck.update(ranks)
+        self._flights.land(flight)
+        self._scheduler.released(flight.start, self._flights.lost.union(ranks))
+        self._changed = True
 
-    def _interrupt(self, flight: Flight, reason: str) -> None:
-        if flight.interrupt is None:
-            flight.interrupt, flight.deadline = reason, monotonic() + STUCK_SECONDS
-            self._interrupted.append(flight)
-            for rank in flight.silent:
-                self._tuples.forget(rank)
-                self._outbox.append((rank, m.Interrupt(reason)))
+    # The step, which follows every message.
 
     def _step(self, busy: bool) -> None:
-        self._tuples.expire()
-        now = monotonic()
-        if now >= self._next_tick and not self._finished:
+        now = self._clock()
+        self._tuples.expire(now)
+        if self._finished:
+            return
+        if now >= self._next_tick:
             self._tick(now)
-        if not self._changed or self._finished:
+        self._note_gains()
+        if not self._changed:
             return
         self._changed = False
-        if not self._halted:
-            self._follow(self._scheduler.advance(now))
-            while self._is_quiet():
-                self._unblock(now)
-        if (lines := self.recorder.take_shared()) and self._roles.planner is not None:
-            self._outbox.append((self._roles.planner, m.Happened(lines)))
-        if not self._flights and (self._halted or self._scheduler.finished):
+        self._advance(now)
+        while (
+            self._halted is None and self._all_wait() and not self._unplanned and not self._scheduler.finished
+        ):
+            self._unblock(now)
+        outbox = self._flights.outbox
+        if (lines := self._recorder.take_shared()) and self._roles.planner is not None:
+            outbox.append((self._roles.planner, m.Happened(lines)))
+        journal = self._recorder.journal
+        journal.flush()
+        if journal.error is not None and self._halted is None:
+            self._halt(
+                f"{self._run.folder} cannot be written: {journal.error.strerror}. Make room on the disk"
+            )
+        if not self._flights.all and (self._halted is not None or self._scheduler.finished):
             self._finish()
-        self.recorder.journal.flush()
-        for rank, message in self._outbox:
+        for rank, message in outbox:
             self._post.send(rank, message)
-        self._outbox.clear()
+        outbox.clear()
 
-    def _follow(self, instructions: list[Instruction]) -> None:
+    def _note_gains(self) -> bool:
+        gained = self._run.space.gained
+        woke = bool(gained) and any([self._scheduler.tuple_put(tag) for tag in gained])  # noqa: C419
+        gained.clear()
+        self._changed |= woke
+        return woke
+
+    def _advance(self, now: float) -> None:
+        if self._halted is not None:
+            self._follow(self._scheduler.pending(), now)
+            return
+        self._follow(self._scheduler.advance(now), now)
+        while self._note_gains():  # A round that commits or is undone may give a kernel its input.
+            self._follow(self._scheduler.advance(now), now)
+
+    def _follow(self, instructions: list[do.Instruction], now: float) -> None:
         for instruction in instructions:
             match instruction:
-                case Start():
-                    self._launch(instruction)
-                case Cancel(start, reason):
-                    self._interrupt(self._flights[start], reason)
-                case Skip(first, reason, ended):
-                    self.recorder.add(Skipped(first, reason, ended))
-                case Drop(task, state, reason):
-                    self.recorder.add(Ended(task, None, None, [], state, error=reason))
-                case Admit():
+                case do.Start():
+                    self._set_alarm(self._flights.launch(instruction, time.time()), instruction.tasks[0])
+                case do.Cancel(start, reason):
+                    self._interrupt(self._flights.all[start], reason)
+                case do.Skip(first, reason, ended):
+                    self._recorder.add(Skipped(first, reason, ended))
+                case do.Drop():
+                    self._endings.dropped(instruction)
+                case do.RoundEnded():
+                    self._endings.round_ended(instruction)
+                case do.Settle(instances, iteration):
+                    self._recorder.add(Settled(instances, iteration))
+                case do.Admit():
                     self._admit(instruction, None)
-                case Succeeded(prefix):
-                    self._tuples.store.drop(prefix)
+                case do.Succeeded(prefix):
+                    self._run.space.drop(prefix)
 
-    def _admit(self, admit: Admit, fault: m.Fault | None) -> None:
-        assert self._roles.planner is not None
+    def _admit(self, admit: do.Admit, fault: m.Fault | None) -> None:
+        planner = self._roles.planner
+        assert planner is not None
         self._unplanned += 1
-        if lines := self.recorder.take_shared():
-            self._outbox.append((self._roles.planner, m.Happened(lines)))
-        self._outbox.append((self._roles.planner, m.Admitted(admit.task, admit.inputs, admit.hosts, fault)))
+        if lines := self._recorder.take_shared():
+            self._flights.outbox.append((planner, m.Happened(lines)))
+        self._flights.outbox.append((planner, m.Admitted(admit.task, admit.inputs, admit.hosts, fault)))
 
-    def _launch(self, start: Start) -> None:
-        ranks, first = start.ranks, start.tasks[0]
-        flight = self._flights[start] = Flight(start, time(), {rank: self._log_sizes[rank] for rank in ranks})
-        predicted = self._predicted.pop(first, None) if start.device else None
-        logs = [Span(rank, offset) for rank, offset in flight.silent.items()]
-        self.recorder.add(Started(first, flight.began, ranks, logs, start.device, predicted))
-        for position, rank in enumerate(ranks):
-            self._silent[rank] = flight
-            cores = self._cores_of(start, position) if len(start.workers) > 1 else None
-            self._outbox.append(
-                (rank, m.Assign(start.tasks, ranks, start.threads, cores, start.device, predicted))
-            )
-
-    def _cores_of(self, start: Start, position: int) -> list[int] | None:
-        """A rank gets its helpers' cores, and one that starts an MPI program gets all the task's on its
-        host.
-        """
-        key, hosts = start.tasks[0], self._roles.hosts
-        module = self.workflow.modules[self.workflow.groups[key.group].steps[key.step].module]
-        workers = start.workers[position * start.threads : (position + 1) * start.threads]
-        if position == 0 and module.is_program:
-            workers = [worker for worker in start.workers if hosts[worker] == hosts[start.workers[0]]]
-        return (
-            sorted({core for worker in workers for core in self._cores[worker]}) if len(workers) > 1 else None
-        )
-
-    def _is_quiet(self) -> bool:
-        """Whether no message can come. The tuple server shares this rank, so none can be under way."""
-        waiting = len(self._tuples.blocked) == len(self._silent)
-        return waiting and not self._unplanned and not self._scheduler.finished
+    def _all_wait(self) -> bool:
+        """Then no worker has a message under way, since the tuple server shares this rank."""
+        return len(self._tuples.blocked) + len(self._checkpoints) == len(self._flights.silent)
 
     def _unblock(self, now: float) -> None:
         scheduler = self._scheduler
         if instructions := scheduler.advance(now, force=True):
-            self._follow(instructions)
-            return
-        if not scheduler.skip_starved_kernels():
-            if self._flights:
+            self._follow(instructions, now)
+        elif scheduler.parked:
+            self._halt(f"too little time was left to start {', '.join(list(scheduler.parked)[:5])}")
+        elif self._out_of_time:
+            self._halt("the allocation was about to end")
+        elif not scheduler.skip_starved_kernels():
+            if self._flights.all:
                 self._stall()
             else:
-                scheduler.give_up()
-        self._follow(scheduler.advance(now))
+                self._starved |= scheduler.give_up()
+        self._advance(now)
 
     def _stall(self) -> None:
         waiters = list(self._tuples.blocked.values())
+        lacking = self._scheduler.wanting()
         self._stalls += 1
+        self._starved |= bool(lacking and (self.stuck or self._flights.lost))
         if self._stalls <= STALLS_REPORTED:
-            lacking = self._scheduler.wanting()
             more_ranks = self._roles.ranks_for(len(self._roles.workers) + lacking) if lacking else None
-            self.recorder.note(stall_report(self.workflow, self._tuples.store, waiters, more_ranks))
+            self._recorder.note(stall_report(self._workflow, self._run.space.store, waiters, more_ranks))
         for waiter in waiters:
             reason = f'stalled: it waited for "{shown_tag(waiter.tag)}", which nothing could put'
-            self._interrupt(self._silent[waiter.client[0]], reason)
+            self._interrupt(self._flights.silent[waiter.client[0]], reason)
 
     def _tick(self, now: float) -> None:
         self._next_tick = now + TICK_SECONDS
         self._changed |= self._scheduler.holds_back
-        if self._interrupted:
-            for flight in self._interrupted:
-                if flight.silent and now >= (flight.deadline or now):
-                    self._set_aside(flight)
-            self._interrupted = [flight for flight in self._interrupted if flight.start in self._flights]
+        self._ring(now)
+        if self._run.ending is not None and now >= self._run.ending.last:
+            self._halt("the allocation was about to end")
+        if now >= self._next_request:
+            self._next_request = now + REQUEST_SECONDS
+            if stop_path(self._run.folder).exists():
+                self._halt("it was asked to")
         if now >= self._next_survey:
             self._next_survey = now + SURVEY_SECONDS
-            self._survey()
-
-    def _set_aside(self, flight: Flight) -> None:
-        """MPI cannot free a rank from a collective whose partner has failed, so the run goes on without
-        it.
-        """
-        ranks = list(flight.silent)
-        if not self._halted:
-            who = f"Rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks))}"
-            name = task_id(
-                self.workflow.groups, flight.start.tasks[min(flight.reported, len(flight.start.tasks) - 1)]
-            )
-            self.recorder.note(f"{who} did not come back from {name}, so the run went on without.")
-        if outstanding := flight.outstanding:
-            self._record(flight.merge(time()))
-            self._scheduler.returned(outstanding[1:])
-        for rank in ranks:
-            del self._silent[rank]
-        self.stuck.update(ranks)
-        del self._flights[flight.start]
-        self._scheduler.released(flight.start, ranks)
-        self._changed = True
-
-    def _survey(self) -> None:
-        """Journal the waits that have lasted, for `iel status`, and warn of what may be a stall."""
-        self.recorder.journal.beat()
-        waiters = list(self._tuples.store.waiters.values())
-        before = set(self._surveyed)
-        lasting = [(waiter.task, shown_tag(waiter.tag)) for waiter in waiters if waiter in before]
-        gated = zip(range(WAITS_JOURNALLED), self._scheduler.gated, strict=False)
-        lasting += [(task.key, shown_tag(task.lacks or "")) for _, task in gated]
-        if dict(lasting) != self.recorder.tally.waiting:
-            self.recorder.add(Waiting(lasting))
-            self._changed = True
-        waiting_flights = {self._silent[waiter.client[0]] for waiter in waiters}
-        still = waiters and waiters == self._surveyed and len(waiting_flights) == len(self._flights)
-        self._still_surveys = self._still_surveys + 1 if still else 0
-        self._surveyed = list(waiters)
-        if self._still_surveys == SURVEYS_BEFORE_WARNING:
-            headline = (
-                "Warning: every running task waits for a tuple, if only on some ranks or with a timeout."
-            )
-            text = "\n".join([headline, *list_waits(self.workflow, self._tuples.store, waiters)])
-            self.recorder.note(text)
-            self._announce(text)
+            checkpointing = {message.task for message in self._checkpoints.values()}
+            if warning := self._survey.take(self._scheduler.gated, len(self._flights.all), checkpointing):
+                self._recorder.note(warning)
+                self._say(warning)
+            self._run.keep_alive()
+            self._tuples.tidy()
             self._changed = True
 
     def _finish(self) -> None:
         self._finished = True
-        tally = self.recorder.tally
+        tally, journal = self._recorder.tally, self._recorder.journal
         failed = tally.failed or self._stalls or any(totals.skipped for totals in tally.modules.values())
-        finished = Finished(time(), "interrupted" if self._halted else "failed" if failed else "done")
-        if self._scheduler.finished and self._halted:
-            finished.state = "failed" if failed else "done"
-        self.recorder.add(finished)
-        self._outbox += [(rank, m.Stop(finished.exit_code)) for rank in range(self._post.size)]
+        complete = self._scheduler.finished and journal.error is None
+        finished = Finished(
+            time.time(), "interrupted" if not complete else "failed" if failed else "done", self._starved
+        )
+        self._recorder.add(finished)
+        journal.flush()
+        stop = m.Stop(finished.exit_code, bool(self.stuck or self._flights.lost))
+        self._flights.outbox += [(rank, stop) for rank in range(self._post.size)]

@@ -1,10 +1,18 @@
 """The executive's record of work that is out with workers."""
 
+from collections.abc import Callable
+from typing import Literal
+
 from msgspec import Struct
 
-from iel.journal.records import Ended, Span
+from iel.journal.records import Ended, Span, Started
+from iel.ranks.attempts import Attempts
+from iel.ranks.recorder import Recorder
 from iel.schedule.instructions import Start
-from iel.workflow.tasks import Key
+from iel.transport.messages import Assign, Interrupt, Message
+from iel.workflow.tasks import Key, Scope
+
+STUCK_SECONDS = 3.0  # A rank that has not answered an interrupt this long after its grace is set aside.
 
 
 class Flight(Struct, eq=False):
@@ -14,30 +22,131 @@ class Flight(Struct, eq=False):
     reported: int = 0  # Of the batch's tasks: so many have ended from the front,
     returned: int = 0  # and so many have come back from the end.
     parts: list[Ended] = []  # From each rank of a wide task.
-    interrupt: str | None = None
-    deadline: float | None = None  # After an interrupt: when the silent ranks count as stuck.
+    interrupt: Interrupt | None = None
+    cut: bool = False  # It is stopped for the run's sake, so it has not failed: it has yet to run.
+    killed_rank: bool = False
+    refused: set[Key] = set()  # Tasks whose puts came after the interrupt.
 
     @property
     def outstanding(self) -> list[Key]:
         return self.start.tasks[self.reported : len(self.start.tasks) - self.returned]
 
-    def merge(self, now: float) -> Ended:
+    @property
+    def current(self) -> Key:
+        return self.start.tasks[min(self.reported, len(self.start.tasks) - 1)]
+
+    def fail_refused(self, records: list[Ended]) -> None:
+        """A task that ended without learning that a put of its was refused has not succeeded."""
+        for record in records:
+            if record.task in self.refused and record.error is None and self.interrupt is not None:
+                record.state, record.error = "failed", self.interrupt.reason
+                record.blameless = self.interrupt.blameless
+
+    def merge(self, now: float, attempt: int) -> Ended:
         """One line for the task from those of its ranks. The first failure to arrive is the root cause."""
         start = self.start
         merged = Ended(
-            self.outstanding[0], self.began, now, start.ranks, threads=start.threads, device=start.device
+            self.current,
+            self.began,
+            now,
+            start.ranks,
+            threads=start.threads,
+            device=start.device,
+            attempt=attempt,
         )
         logs = [span for part in self.parts for span in part.logs or ()]
         logs += [Span(rank, offset) for rank, offset in self.silent.items()]
         merged.logs = sorted(logs, key=lambda span: merged.ranks.index(span.rank)) or None
-        errors = [part.error for part in self.parts if part.error is not None]
-        if errors or self.silent:
-            merged.state, merged.error = "failed", errors[0] if errors else self.interrupt
+        merged.restarted = any(part.restarted for part in self.parts)
+        causes = [(part.blameless, part.error) for part in self.parts if part.error is not None]
+        if self.silent and self.interrupt:
+            causes.append((self.interrupt.blameless, self.interrupt.reason))
+        if causes:
+            merged.state = "failed"
+            merged.blameless, merged.error = min(causes, key=lambda cause: cause[0])
         if not self.silent:
             merged.start = min(part.start or now for part in self.parts)
             merged.end = max(part.end or now for part in self.parts)
-        for part in self.parts if merged.state == "done" else ():
+        for part in self.parts if not causes else ():
             if part.result != merged.result or part.pickled is not None:
                 merged.result, merged.pickled = part.result, part.pickled
                 break
         return merged
+
+
+Alarm = Literal["timeout", "allocation", "stuck"]
+
+
+class Flights:
+    """Sends work out, and keeps track of which ranks have yet to report and what is due when."""
+
+    def __init__(
+        self,
+        hosts: list[str],
+        cores: list[list[int]],
+        log_sizes: dict[int, int],
+        recorder: Recorder,
+        attempts: Attempts,
+        scope: Callable[[Key], Scope],
+    ) -> None:
+        self.all: dict[Start, Flight] = {}
+        self.silent: dict[int, Flight] = {}  # By rank.
+        self.alarms: dict[Flight, tuple[float, Alarm]] = {}
+        self.outbox: list[tuple[int, Message]] = []  # Sent once the journal has what led to them.
+        self.log_sizes = log_sizes
+        self.predicted: dict[Key, float | None] = {}
+        self.lost: set[int] = set()
+        self._hosts, self._cores = hosts, cores
+        self._recorder, self._attempts, self._scope = recorder, attempts, scope
+        self._launches = 0
+
+    def launch(self, start: Start, wall_time: float) -> Flight:
+        ranks, first = start.ranks, start.tasks[0]
+        flight = self.all[start] = Flight(start, wall_time, {rank: self.log_sizes[rank] for rank in ranks})
+        predicted = self.predicted.pop(first, None) if start.device else None
+        self.announce(flight, first, predicted)
+        known = self._attempts.next
+        again = [(task, known[task]) for task in start.tasks if task in known] if known else []
+        self._launches += 1
+        survivors = f"iel-{self._launches}" if self.lost else None
+        for position, rank in enumerate(ranks):
+            self.silent[rank] = flight
+            cores = self._cores_of(start, position) if len(start.workers) > 1 else None
+            order = Assign(
+                start.tasks, ranks, start.threads, cores, start.device, predicted, again, survivors
+            )
+            self.outbox.append((rank, order))
+        return flight
+
+    def announce(self, flight: Flight, task: Key, predicted: float | None = None) -> None:
+        logs = [Span(rank, offset) for rank, offset in flight.silent.items()]
+        attempt = self._attempts.next[task].number if task in self._attempts.next else 1
+        start = flight.start
+        self._recorder.add(Started(task, flight.began, start.ranks, logs, start.device, predicted, attempt))
+
+    def _cores_of(self, start: Start, position: int) -> list[int] | None:
+        """A rank gets its helpers' cores.
+
+        One that starts an MPI program gets all of the task's on its host.
+        """
+        module, hosts = self._scope(start.tasks[0]).module, self._hosts
+        workers = start.workers[position * start.threads : (position + 1) * start.threads]
+        if position == 0 and (module.is_program or module.isolate):
+            workers = [worker for worker in start.workers if hosts[worker] == hosts[start.workers[0]]]
+        return (
+            sorted({core for worker in workers for core in self._cores[worker]}) if len(workers) > 1 else None
+        )
+
+    def interrupt(
+        self, flight: Flight, interrupt: Interrupt, now: float, patience: float = STUCK_SECONDS
+    ) -> None:
+        flight.interrupt = interrupt
+        self.alarms[flight] = (now + interrupt.grace + patience, "stuck")
+        self.outbox += [(rank, interrupt) for rank in flight.silent]
+
+    def land(self, flight: Flight) -> None:
+        for rank in flight.silent:
+            del self.silent[rank]
+        del self.all[flight.start]
+        if self.alarms:
+            self.alarms.pop(flight, None)

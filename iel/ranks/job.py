@@ -5,7 +5,6 @@ import pickle
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
@@ -19,14 +18,15 @@ from iel.workflow.records import Workflow
 
 if TYPE_CHECKING:
     from iel.journal.tally import Tally
-    from iel.ranks.executive import Executive
+    from iel.ranks.opening import Opened, Terms
 
 
 class Job(Struct, frozen=True):
-    """What an entry point gives. Only rank 0 calls `load`, `refuse` and `conclude`."""
+    """What an entry point gives. Only rank 0 calls `prepare`, `refuse` and `conclude`."""
 
-    load: Callable[[], Workflow]
-    run_dir: Path | None
+    prepare: Callable[
+        [], tuple[Workflow, Callable[[], Path], "Terms"]
+    ]  # The folder is made only if all is well.
     refuse: Callable[[InputError], None]
     conclude: Callable[[Path, "Tally"], None]
     functions: dict[str, Callable[..., Any]] = {}
@@ -52,7 +52,7 @@ def _play(board: Switchboard, job: Job) -> None:
     post = board.post
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     post.send(EXECUTIVE, Hello(socket.gethostname(), cores))
-    executive = _lead(board, job) if post.rank == EXECUTIVE else None
+    run = _lead(board, job) if post.rank == EXECUTIVE else None
     ((_, setup, frames),) = board.collect((Setup, Stop), 1)
     if isinstance(setup, Stop):
         board.exit_code = setup.code
@@ -60,21 +60,20 @@ def _play(board: Switchboard, job: Job) -> None:
     assert isinstance(setup, Setup)
     run_dir = Path(os.fsdecode(setup.run_dir))
     _take_roles(board, job, setup, run_dir, frames)
-    if executive is not None:
-        executive.recorder.journal.close()
-        job.conclude(run_dir, executive.recorder.tally)
-        _learn(board, executive, run_dir)
-        if executive.stuck:
-            assert board.exit_code is not None
-            board.abort(board.exit_code)
+    if run is not None:
+        run.close()
+        job.conclude(run_dir, run.recorder.tally)
+        _learn(board, run)
+        if board.abrupt and not post.tolerant:
+            board.abort(board.exit_code or 0)
 
 
-def _learn(board: Switchboard, executive: "Executive", run_dir: Path) -> None:
-    if samples := [record for records in executive.recorder.samples.values() for record in records]:
+def _learn(board: Switchboard, run: "Opened") -> None:
+    if samples := [record for records in run.recorder.samples.values() for record in records]:
         from iel.ranks.learning import learn_steps
 
         try:
-            learn_steps(executive.workflow, run_dir, samples)
+            learn_steps(run.workflow, run.folder, samples)
         except InputError as error:
             board.say(f"warning: the measurements were not kept. {error}")
 
@@ -103,48 +102,32 @@ def _take_roles(board: Switchboard, job: Job, setup: Setup, run_dir: Path, frame
         planner.save()
 
 
-def _lead(board: Switchboard, job: Job) -> "Executive | None":
-    from iel.journal.folder import make_run_dir
-    from iel.journal.records import VERSION, Holder, Launched
-    from iel.journal.writer import Journal
+def _lead(board: Switchboard, job: Job) -> "Opened | None":
     from iel.ranks.executive import Executive
-    from iel.ranks.recorder import Recorder
+    from iel.ranks.opening import open_run
     from iel.ranks.roles import assign_roles
 
     post = board.post
     greetings = {source: message for source, message, _ in board.collect((Hello,), post.size)}
     hellos = [hello for _, hello in sorted(greetings.items()) if isinstance(hello, Hello)]
     try:
-        workflow = job.load()
+        workflow, make_folder, terms = job.prepare()
         roles = assign_roles(workflow, [hello.host for hello in hellos])
         pickled = _pickle(workflow)
-        run_dir = make_run_dir(workflow.name, job.run_dir)
-        file = str(workflow.folder / workflow.file.name) if workflow.file else None
-        holder = Holder(roles.hosts[EXECUTIVE], os.getpid())
-        launched = Launched(
-            VERSION,
-            time(),
-            workflow.name,
-            file,
-            workflow.params,
-            workflow.groups,
-            roles.hosts,
-            roles.workers,
-            holder,
-        )
-        recorder = Recorder(Journal(run_dir, launched), launched, roles.planner is not None)
+        run = open_run(workflow, make_folder(), roles, [hello.cores for hello in hellos], terms, board.say)
     except InputError as error:
         job.refuse(error)
         for rank in range(post.size):
             post.send(rank, Stop(Exit.BAD_INPUT))
         return None
     scouts = list(roles.scouts().values()) if workflow.has_kernels else []
-    setup = Setup(os.fsencode(run_dir), roles.hosts, roles.workers, roles.planner, scouts)
+    setup = Setup(os.fsencode(run.folder), roles.hosts, roles.workers, roles.planner, scouts)
     for rank in range(post.size):
         post.send(rank, setup, [pickled])
     announce = (lambda text: None) if job.quiet else board.say
-    announce(f"{workflow.name}: running in {run_dir}")
-    return Executive(board, workflow, run_dir, roles, [hello.cores for hello in hellos], recorder, announce)
+    announce(f"{workflow.name}: running in {run.folder}")
+    Executive(board, run, announce)
+    return run
 
 
 def _pickle(workflow: Workflow) -> bytes:

@@ -5,7 +5,7 @@ from time import time
 
 import msgspec
 
-from iel.journal.records import Ended, Launched, Noted, Record, Skipped, Started, decode, encode
+from iel.journal.records import Ended, Launched, Noted, Record, Reopened, Skipped, Started, decode, encode
 from iel.journal.tally import Tally
 from iel.journal.writer import Journal
 from iel.workflow.tasks import Key
@@ -29,18 +29,20 @@ class Recorder:
         lines = encode([record])
         topics: set[Hashable] = set()
         if isinstance(record, Ended):
-            topics = self._topics([record])
+            topics = self._topics([record.task])
             self._sample(record)
         elif isinstance(record, Skipped):
             topics = {step.module for step in self._groups[record.first.group].steps}
-        self.journal.add_lines(lines, topics)
+        elif isinstance(record, Reopened):
+            topics = self._topics([key for key, _ in record.tasks])
+        self.journal.add(lines, topics)
         self.tally.add(record)
         if self._shared is not None and isinstance(record, Started | Ended | Skipped):
             self._shared += lines
 
     def add_ended(self, lines: bytes, records: list[Ended]) -> None:
         """A worker's own lines go into the journal as they are."""
-        self.journal.add_lines(lines, self._topics(records))
+        self.journal.add(lines, self._topics([record.task for record in records]))
         for record in records:
             self.tally.add_ended(record)
         if records:
@@ -63,14 +65,13 @@ class Recorder:
     def note(self, text: str) -> None:
         self.add(Noted(time(), text))
 
-    def _topics(self, records: list[Ended]) -> set[Hashable]:
+    def _topics(self, keys: list[Key]) -> set[Hashable]:
         """What `iel.results` and a search's conclusion will ask for."""
         topics: set[Hashable] = set()
-        for group, position in {(record.task.group, record.task.step) for record in records}:
+        for group, position in {(key.group, key.step) for key in keys}:
             step = self._groups[group].steps[position]
             topics.add(step.module)
             if step.space is not None:
-                keys = (record.task for record in records)
                 topics.update(Key(key.group, key.instance, key.iteration, key.step, 0) for key in keys)
         return topics
 

@@ -1,12 +1,18 @@
 """Says who waits for what, when nothing can go on."""
 
 from collections.abc import Iterable
+from itertools import islice
 
+from iel.journal.records import Waiting
+from iel.ranks.recorder import Recorder
+from iel.schedule.kernels import KernelTask
 from iel.tuples.store import Store, Waiter
 from iel.workflow.records import Workflow
-from iel.workflow.tasks import shown_tag, task_id
+from iel.workflow.tasks import Key, shown_tag, task_id
 
 WAITS_SHOWN = 10
+WAITS_JOURNALLED = 1000
+SURVEYS_BEFORE_WARNING = 10
 
 
 def list_waits(workflow: Workflow, store: Store, waiters: Iterable[Waiter]) -> list[str]:
@@ -32,3 +38,32 @@ def stall_report(workflow: Workflow, store: Store, waiters: Iterable[Waiter], mo
             "or more, couple their groups by `with`, or order them by `depends`."
         )
     return "\n".join(lines)
+
+
+class Survey:
+    """Journals the waits that last, for `iel status`, and warns of what may be a stall."""
+
+    def __init__(self, workflow: Workflow, store: Store, recorder: Recorder) -> None:
+        self._workflow, self._store, self._recorder = workflow, store, recorder
+        self._before: list[Waiter] = []
+        self._unchanged = 0
+
+    def take(self, gated: Iterable[KernelTask], running: int, checkpointing: set[Key]) -> str | None:
+        """Returns a warning, once, if each of the running tasks has long had a rank that waits."""
+        waiters, before = list(self._store.waiters.values()), set(self._before)
+        lasting = [(waiter.task, shown_tag(waiter.tag)) for waiter in waiters if waiter in before]
+        lasting += [(task.key, shown_tag(task.lacks or "")) for task in islice(gated, WAITS_JOURNALLED)]
+        if dict(lasting) != self._recorder.tally.waiting:
+            self._recorder.add(Waiting(lasting))
+        all_wait = 0 < running == len({waiter.task for waiter in waiters} | checkpointing)
+        self._unchanged = self._unchanged + 1 if all_wait and waiters == self._before else 0
+        self._before = waiters
+        if self._unchanged != SURVEYS_BEFORE_WARNING:
+            return None
+        lines = ["Warning: every running task waits, if only on some of its ranks or with a timeout."]
+        lines += list_waits(self._workflow, self._store, waiters)
+        for task in sorted(checkpointing):
+            lines.append(
+                f"  {task_id(self._workflow.groups, task)} waits for all its ranks to call iel.checkpoint."
+            )
+        return "\n".join(lines)

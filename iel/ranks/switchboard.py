@@ -7,11 +7,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
-from iel.transport.messages import Frames, Halt, Stop
+from iel.transport.messages import Frames, Halt, Lost, Stop
 from iel.transport.post import Delivery, Post
 from iel.transport.waiting import wait_until
 from iel.workflow.errors import Exit
@@ -26,9 +26,11 @@ Handler = Callable[[int, Any, Frames], None]
 class Switchboard:
     def __init__(self, post: Post) -> None:
         self.post = post
-        self.handlers: dict[type, Handler] = {Stop: self._stop}
+        self.handlers: dict[type, Handler] = {Stop: self._stop, Lost: self._on_lost}
         self.steps: list[Callable[[bool], None]] = []  # Each is told whether more messages may be waiting.
         self.exit_code: int | None = None
+        self.abrupt = False
+        self.signalled = False
         self.lock = threading.RLock()  # A task's threads and the worker's watchdog all pump.
         self._signal: int | None = None
         self._early: deque[Delivery] = deque()
@@ -64,7 +66,8 @@ class Switchboard:
 
     def say(self, text: str) -> None:
         """Write to the job's stderr, which a worker has otherwise given over to its log."""
-        os.write(self._stderr, f"{text}\n".encode(errors="backslashreplace"))
+        with suppress(OSError):
+            os.write(self._stderr, f"{text}\n".encode(errors="backslashreplace"))
 
     def crash(self) -> NoReturn:
         """End the job over an exception in IEL itself, which would leave the other ranks waiting."""
@@ -77,14 +80,23 @@ class Switchboard:
 
     def abort(self, code: int) -> NoReturn:
         time.sleep(OUTPUT_SECONDS)
+        if self.post.tolerant:  # There, an abort can hang, and the others outlive this rank's exit.
+            os._exit(code)
         self.post.comm.Abort(code)
 
     def close(self) -> None:
+        if self.abrupt and self.post.tolerant:
+            wait_until(self.post.sent)
+            self.abort(self.exit_code or 0)
         self.post.close()
         os.close(self._stderr)
 
     def _stop(self, source: int, message: Stop, frames: Frames) -> None:
-        self.exit_code = message.code
+        self.exit_code, self.abrupt = message.code, message.abrupt
+
+    def _on_lost(self, source: int, message: Lost, frames: Frames) -> None:
+        if EXECUTIVE in message.ranks:
+            self.exit_code, self.abrupt = Exit.STOPPED, True
 
     @contextmanager
     def halting_on_signals(self) -> Iterator[None]:
@@ -92,7 +104,7 @@ class Switchboard:
 
         def note(number: int, frame: FrameType | None) -> None:
             if os.getpid() == owner:
-                self._signal = number
+                self._signal, self.signalled = number, True
             else:  # A task forked this process, as multiprocessing does, and means the signal to end it.
                 signal.signal(number, signal.SIG_DFL)
                 os.kill(os.getpid(), number)

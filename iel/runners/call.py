@@ -3,12 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mpi4py import MPI
-
 from iel.api.context import Context
 from iel.runners.failure import TaskError
 from iel.runners.loading import Loader
-from iel.runners.world import HINT, World
 from iel.workflow.records import Call, Workflow
 from iel.workflow.template import fill, fill_text, names_in
 
@@ -19,18 +16,14 @@ class CallRunner:
     def __init__(self, workflow: Workflow, supplied: Functions) -> None:
         kinds = (module.kind for module in workflow.modules.values())
         targets = {kind.target for kind in kinds if isinstance(kind, Call) and isinstance(kind.target, str)}
-        self._loader = Loader(workflow.folder, sorted(targets))
+        self.loader = Loader(workflow.folder, sorted(targets))
         self._supplied = supplied
-        self._world = World()
 
     def run(self, context: Context, call: Call) -> Any:
-        if self._world.imported_by_task:
-            self._world.imported_by_task = False
-            self._loader.forget_own_modules()
         step = context.step
         arguments = fill(call.args, context) if call.args else {}
         try:
-            function = self._supplied.get(step.module) or self._loader.function(
+            function = self._supplied.get(step.module) or self.loader.function(
                 fill_text(call.target or "", context)
             )
             if step.space is not None:
@@ -44,13 +37,6 @@ class CallRunner:
             if exit.code in (None, 0):
                 return None
             raise TaskError(f"it called sys.exit({exit.code!r})") from None
-        except MPI.Exception as error:
-            if error.Get_error_class() == MPI.ERR_COMM:
-                error.add_note(HINT)
-            raise
-
-    def close(self) -> None:
-        self._world.restore()
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, object]:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,9 +13,8 @@ from typing import IO
 
 from iel.api.context import Context
 from iel.runners.failure import TaskError
-from iel.runners.process import TAIL_BYTES, Processes
-from iel.transport.launchers import LAUNCHERS, mpiexec_words, search_path, without_job
-from iel.workflow.errors import InputError
+from iel.runners.process import TAIL_BYTES, Processes, describe_exit, under_mpiexec
+from iel.transport.launchers import LAUNCHERS
 from iel.workflow.records import Command, Module, Shell
 from iel.workflow.shell import fill_shell
 from iel.workflow.template import as_text, fill, fill_text
@@ -30,8 +28,8 @@ REMEDIES = {
 
 
 class CommandRunner:
-    def __init__(self) -> None:
-        self._processes = Processes()
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
 
     def run(self, context: Context, module: Module, hosts: Sequence[str]) -> object:
         """`hosts` has the host of each of the task's ranks.
@@ -39,26 +37,23 @@ class CommandRunner:
         Only a trial has a result: its last line, as JSON.
         """
         cwd = Path.cwd()
-        env = without_job(os.environ)
-        env["PATH"] = search_path()
-        words, name = self._words(context, module, cwd, env)
-        if len(hosts) > 1 and not STARTS_MPI.search(_program_text(module)):
-            try:
-                words = mpiexec_words(len(hosts), hosts if len(set(hosts)) > 1 else ()) + words
-            except InputError as error:
-                raise TaskError(str(error)) from None
+        env = self._processes.environment()
+        program = module.restart if context.attempt.restart and module.restart else module.kind
+        assert isinstance(program, Command | Shell)
+        words, name = self._words(context, program, cwd, env)
+        if len(hosts) > 1 and not STARTS_MPI.search(
+            str(program.line if isinstance(program, Shell) else program.words[0])
+        ):
+            words = under_mpiexec(words, hosts)
         with ExitStack() as files:
             stdin, stdout = _open_files(context, module, cwd, files)
             try:
-                status, printed, tail = self._processes.run(words, env, stdin, stdout, context.link.check)
+                status, printed, tail = self._processes.run(words, env, stdin, stdout)
             except (OSError, ValueError) as error:
                 cause = REMEDIES.get(getattr(error, "errno", 0), str(error))
                 raise TaskError(f"{name} cannot be started: {cause}.") from None
         if status:
-            how = f"exited with status {status}" if status > 0 else f"was killed by {_signal_name(-status)}"
-            last_line = tail.rpartition("\n")[2]
-            more = f"\nThe end of its stderr:\n{tail}" if tail != last_line else ""
-            raise TaskError(f"{name} {how}{': ' if tail else ''}{last_line}{more}")
+            raise TaskError(describe_exit(name, status, tail))
         if context.step.space is None:
             return None
         if stdout is not None:
@@ -74,33 +69,24 @@ class CommandRunner:
             ) from None
 
     @staticmethod
-    def _words(context: Context, module: Module, cwd: Path, env: dict[str, str]) -> tuple[list[str], str]:
-        if isinstance(module.kind, Shell):
+    def _words(
+        context: Context, program: Command | Shell, cwd: Path, env: dict[str, str]
+    ) -> tuple[list[str], str]:
+        if isinstance(program, Shell):
             try:
-                script, variables = fill_shell(module.kind.line, context)
+                script, variables = fill_shell(program.line, context)
             except ValueError as error:
                 raise TaskError(str(error)) from None
             env.update(variables)
             return ["/bin/sh", "-c", script], "the shell line"
-        assert isinstance(module.kind, Command)
         words: list[str] = []
-        for value in fill(module.kind.words, context):
+        for value in fill(program.words, context):
             words += map(as_text, value if isinstance(value, list) else [value])
         if not words:
             raise TaskError("its command is empty")
         name = shlex.quote(words[0])
         words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
         return words, name
-
-    def close(self) -> None:
-        self._processes.close()
-
-
-def _program_text(module: Module) -> str:
-    kind = module.kind
-    return (
-        str(kind.line) if isinstance(kind, Shell) else str(kind.words[0]) if isinstance(kind, Command) else ""
-    )
 
 
 def _find_program(word: str, cwd: Path, folder: Path, path: str) -> str:
@@ -136,11 +122,9 @@ def _open_files(
         if module.stdout is not None:
             target = cwd / fill_text(module.stdout, context)
             target.parent.mkdir(parents=True, exist_ok=True)
-            stdout = files.enter_context(target.open("wb"))
+            stdout = files.enter_context(
+                target.open("ab" if context.attempt.restart and module.restart else "wb")
+            )
     except OSError as error:
         raise TaskError(f"{error.filename} cannot be opened: {error.strerror}") from None
     return stdin, stdout
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"

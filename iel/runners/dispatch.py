@@ -1,67 +1,90 @@
 """Runs this rank's part of one task, whatever its kind."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Raw
 
 from iel.api.context import Context
-from iel.journal.records import Ended
-from iel.journal.results import ResultError, record_result
+from iel.journal.records import Ended, Staged, encode
 from iel.runners.call import CallRunner, Functions
 from iel.runners.failure import TaskError
 from iel.runners.files import stage, working_directory
+from iel.runners.outcome import recorded
 from iel.runners.surroundings import widened
-from iel.transport.messages import Assign
+from iel.runners.world import World
+from iel.transport.messages import Assign, Remark
 from iel.workflow.records import Call, Kernel, Module, Search, Workflow
-from iel.workflow.template import fill_text
+from iel.workflow.template import Template, fill, fill_text
 
 if TYPE_CHECKING:
-    from iel.runners.command import CommandRunner
+    from iel.runners.isolated import Exchange
+    from iel.runners.process import Overseer, Processes
+
+    class Host(Exchange, Overseer, Protocol):
+        """What a worker does for the runners that have child processes."""
 
 
 class Runners:
     """Each kind's runner is imported by the first task that needs it."""
 
-    def __init__(self, workflow: Workflow, functions: Functions, hosts: Sequence[str]) -> None:
+    def __init__(self, workflow: Workflow, functions: Functions, hosts: Sequence[str], host: Host) -> None:
         self._calls = CallRunner(workflow, functions)
+        self._world = World()
+        self._functions = functions
         self._hosts = hosts
+        self._host = host
+        self._bare = {name for name, module in workflow.modules.items() if _is_bare(module)}
 
     @cached_property
-    def _commands(self) -> "CommandRunner":
-        from iel.runners.command import CommandRunner
+    def _processes(self) -> Processes:
+        from iel.runners.process import Processes
 
-        return CommandRunner()
+        return Processes(self._host)
 
-    def run(self, context: Context, order: Assign, leader: bool, outcome: Ended) -> None:
-        """Fills in the outcome's result, or raises. `leader` says that this is the task's rank 0."""
-        module = context.module
+    def run(self, context: Context, order: Assign, outcome: Ended) -> None:
+        """Fills in the outcome's result, or raises."""
         if order.cores is None:
-            result = self._run(context, module, order, leader, outcome)
+            self._run(context, order, outcome)
         else:
-            with widened(order.threads, order.cores, isinstance(module.kind, Call)):
-                result = self._run(context, module, order, leader, outcome)
-        if not leader:
-            return
-        if context.step.space is not None:
-            result = _scores(context, result)
-        if result is not None:
-            try:
-                outcome.result, outcome.pickled = record_result(result)
-            except ResultError as error:
-                raise TaskError(str(error)) from None
+            with widened(order.threads, order.cores, isinstance(context.module.kind, Call)):
+                self._run(context, order, outcome)
 
-    def _run(self, context: Context, module: Module, order: Assign, leader: bool, outcome: Ended) -> Any:
+    def _run(self, context: Context, order: Assign, outcome: Ended) -> None:
+        module = context.module
         kind = module.kind
-        in_ranks = isinstance(kind, Call)
-        if not (in_ranks or leader):
-            return None
-        if in_ranks and len(order.ranks) > 1:
+        shared = len(order.ranks) > 1 and isinstance(kind, Call)
+        if shared:
             context.link.comm()  # Collective, so it comes before anything that can fail on one rank.
-        if module.env or module.cwd or module.templates or module.inputs:
-            _prepare(context, module, leader, in_ranks and len(order.ranks) > 1)
-        if isinstance(kind, Call):
-            return self._calls.run(context, kind)
+        elif context.rank:
+            return  # Its rank 0 starts the program, and this one only lends its core.
+        if module.name not in self._bare:
+            _prepare(context, module, shared)
+        if not isinstance(kind, Call):
+            result = self._run_other(context, module, order, outcome)
+        elif context.attempt.isolate or (module.isolate and fill(module.isolate, context)):
+            from iel.runners.isolated import run_isolated
+
+            hosts = [self._hosts[rank] for rank in order.ranks]
+            found = run_isolated(
+                context, self._functions.get(module.name), hosts, self._processes, self._host
+            )
+            outcome.result, outcome.pickled = Raw(found.result), found.pickled
+            return
+        else:
+            if self._world.imported_by_task:
+                self._world.imported_by_task = False
+                self._calls.loader.forget_own_modules()
+            result = self._calls.run(context, kind)
+        if not context.rank:
+            outcome.result, outcome.pickled = recorded(context, result)
+
+    def _run_other(self, context: Context, module: Module, order: Assign, outcome: Ended) -> Any:
+        kind = module.kind
         if isinstance(kind, Search):
             from iel.runners.search import conclude
 
@@ -72,20 +95,39 @@ class Runners:
             assert order.device is not None
             outcome.timing = run_kernel(context, kind, order.device)
             return None if context.step.space is None else {"seconds": outcome.timing.execute}
-        return self._commands.run(context, module, [self._hosts[rank] for rank in order.ranks])
+        from iel.runners.command import CommandRunner
+
+        return CommandRunner(self._processes).run(
+            context, module, [self._hosts[rank] for rank in order.ranks]
+        )
 
     def close(self) -> None:
-        self._calls.close()
-        if "_commands" in vars(self):
-            self._commands.close()
+        self._world.restore()
+        if "_processes" in vars(self):
+            self._processes.close()
 
 
-def _prepare(context: Context, module: Module, leader: bool, shared: bool) -> None:
+def _has_files(module: Module) -> bool:
+    """Whether its tasks depend on files that only they can name."""
+    kind = module.kind
+    dynamic = isinstance(kind, Call) and isinstance(kind.target, Template)
+    return bool(module.templates or module.inputs) or isinstance(kind, Kernel) or dynamic
+
+
+def _is_bare(module: Module) -> bool:
+    return not (module.env or module.cwd or _has_files(module))
+
+
+def _prepare(context: Context, module: Module, shared: bool) -> None:
     """Rank 0 sets up the files. Its peers learn how that went, so that none starts early or waits in vain."""
     failure = None
     try:
-        if leader:
+        if not context.rank:
             stage(context, module, working_directory(context, module))
+            if _has_files(module):
+                from iel.runners.digests import task_digest
+
+                context.link.tell(Remark(encode([Staged(context.key, task_digest(context) or "")])))
     except (TaskError, ValueError) as error:
         failure = str(error)
     if failure := context.link.comm().bcast(failure) if shared else failure:
@@ -94,14 +136,3 @@ def _prepare(context: Context, module: Module, leader: bool, shared: bool) -> No
     if module.cwd is not None:
         os.environ["PWD"] = os.getcwd()
     os.environ.update((name, fill_text(value, context)) for name, value in module.env)
-
-
-def _scores(context: Context, result: Any) -> dict[str, Any]:
-    from iel.search.scores import read_scores
-
-    search = context.workflow.modules[context.group.steps[context.key.step + 1].module].kind
-    assert isinstance(search, Search)
-    try:
-        return read_scores(result, search.objectives)
-    except ValueError as error:
-        raise TaskError(str(error)) from None

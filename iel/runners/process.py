@@ -4,82 +4,126 @@ import os
 import select
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import IO
+from typing import IO, Protocol
 
+from iel.runners.failure import TaskError
+from iel.transport.launchers import mpiexec_words, search_path, without_job
 from iel.transport.waiting import wait_until
+from iel.workflow.errors import InputError
 
 TAIL_BYTES = 2000
 CHECK_MILLISECONDS = 30
-TERMINATE_SECONDS = 1.0
+MARK = "IEL_WORKER"  # In the environment of every descendant, even one that leaves its session.
 
 # Reads the process group of each child, then an empty line. If the worker dies first, ends that group.
 GUARD = """trap '' INT TERM HUP
 while read -r line; do group=$line; done
-[ -z "$group" ] || { kill -s TERM -- "-$group" && sleep 1 && kill -s KILL -- "-$group"; }"""
+[ -z "$group" ] || { kill -s TERM -- "-$group" && sleep 0.3 && kill -s KILL -- "-$group"; }"""
+
+
+class Overseer(Protocol):
+    def check(self) -> object:
+        """Raises Interrupted if the task is to stop."""
+
+    def is_patient(self) -> bool:
+        """After an interrupt: whether the task's grace has yet to run out."""
 
 
 class Processes:
-    def __init__(self) -> None:
+    def __init__(self, overseer: Overseer) -> None:
+        self.overseer = overseer
         self._guard: subprocess.Popen[bytes] | None = None
+        self._mark = os.urandom(8).hex()
+        self._seen: dict[bytes, bytes] = {}
+        self._environment: dict[str, str] = {}
+
+    def environment(self) -> dict[str, str]:
+        """The task's own, without the job's identity. Most tasks have the same, so it is worked out once."""
+        if (raw := vars(os.environ)["_data"]) != self._seen:
+            self._seen = dict(raw)
+            self._environment = without_job(os.environ) | {"PATH": search_path(), MARK: self._mark}
+        return dict(self._environment)
 
     def run(
         self,
         words: Sequence[str],
-        env: Mapping[str, str] | None,
-        stdin: IO[bytes] | None,
-        stdout: IO[bytes] | None,
-        check: Callable[[], object],
+        env: Mapping[str, str],
+        stdin: IO[bytes] | None = None,
+        stdout: IO[bytes] | None = None,
+        serve: Callable[[], bool] | None = None,
     ) -> tuple[int, str, str]:
-        """The exit status, and the ends of stdout and stderr.
+        """The exit status, and the ends of stdout and stderr. `serve` answers the child's requests meanwhile.
 
-        `check` is called often, and may raise to end the child.
         Output comes through pipes: a child that opens /dev/stdout would otherwise empty the rank's log.
         """
+        guard = self._guard or self._start_guard()
+        pipe = subprocess.PIPE
         with subprocess.Popen(
-            words,
-            bufsize=0,
-            env=env,
-            stdin=stdin,
-            stdout=stdout or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
+            words, bufsize=0, env=env, stdin=stdin, stdout=stdout or pipe, stderr=pipe, start_new_session=True
         ) as child:
-            self._tell_guard(str(child.pid))
+            _tell(guard, str(child.pid))
             output = _Output(child)
+
+            def attend() -> bool:
+                self.overseer.check()
+                if serve is None and output.open:
+                    return output.copy(CHECK_MILLISECONDS) or True
+                return output.copy(0) | (serve is not None and serve())
+
             try:
-                while output.open and child.poll() is None:
-                    output.copy(CHECK_MILLISECONDS)
-                    check()
-                wait_until(lambda: child.poll() is not None, lambda: bool(check()))
+                wait_until(lambda: child.poll() is not None, attend)
+                self.overseer.check()  # A batch system signals children too, and they may exit with 0.
+            except BaseException:
+                self._end_tree(child, output)
+                raise
             finally:
-                _end_group(child)
-                while output.open and output.copy(0):
-                    pass
-                self._tell_guard("")
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                output.drain()
+                _tell(guard, "")
         return child.returncode, output.tail(errors=False), output.tail(errors=True)
 
-    def _tell_guard(self, line: str) -> None:
-        if self._guard is None:
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", GUARD],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        assert self._guard.stdin is not None
-        with suppress(BrokenPipeError):
-            self._guard.stdin.write(f"{line}\n".encode())
+    def _end_tree(self, child: subprocess.Popen[bytes], output: "_Output") -> None:
+        """SIGTERM, the grace, and then SIGKILL.
+
+        A shell dies at once, so the wait is for all its descendants.
+        """
+        from iel.runners.descendants import find_descendants, is_running, kill_all
+
+        found = find_descendants(child.pid, MARK, self._mark)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGTERM)
+        wait_until(
+            lambda: not any(map(is_running, found)) or not self.overseer.is_patient(), lambda: output.copy(0)
+        )
+        kill_all(found, lambda: find_descendants(child.pid, MARK, self._mark))
+
+    def _start_guard(self) -> subprocess.Popen[bytes]:
+        nothing = subprocess.DEVNULL
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", GUARD],
+            bufsize=0,
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=nothing,
+            stderr=nothing,
+            start_new_session=True,
+        )
+        return self._guard
 
     def close(self) -> None:
         if self._guard is not None:
             # A process that a task forked may hold the pipe open, so the guard cannot be left to see its end.
             with self._guard:
                 self._guard.kill()
+
+
+def _tell(guard: subprocess.Popen[bytes], line: str) -> None:
+    assert guard.stdin is not None
+    with suppress(BrokenPipeError):
+        guard.stdin.write(f"{line}\n".encode())
 
 
 class _Output:
@@ -102,18 +146,37 @@ class _Output:
                 self.open.remove(pipe)
             errors = pipe == self._stderr
             self._tails[errors] = (self._tails[errors] + data)[-TAIL_BYTES:]
-            while data:
-                data = data[os.write(1, data) :]
+            with suppress(OSError):  # The disk is full.
+                while data:
+                    data = data[os.write(1, data) :]
         return bool(events)
+
+    def drain(self) -> None:
+        """What the pipes hold now. A daemon that has left the group may write for ever."""
+        for _ in range(32):
+            if not self.open or not self.copy(0):
+                return
 
     def tail(self, errors: bool) -> str:
         return self._tails[errors].decode(errors="replace").strip()
 
 
-def _end_group(child: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        if child.poll() is None:
-            os.killpg(child.pid, signal.SIGTERM)
-            deadline = time.monotonic() + TERMINATE_SECONDS
-            wait_until(lambda: child.poll() is not None or time.monotonic() > deadline)
-        os.killpg(child.pid, signal.SIGKILL)
+def under_mpiexec(words: list[str], hosts: Sequence[str]) -> list[str]:
+    try:
+        return mpiexec_words(len(hosts), hosts if len(set(hosts)) > 1 else ()) + words
+    except InputError as error:
+        raise TaskError(str(error)) from None
+
+
+def describe_exit(name: str, status: int, stderr: str) -> str:
+    if status >= 0:
+        how = f"exited with status {status}"
+    else:
+        how = (
+            "was killed by "
+            f"{signal.Signals(-status).name if -status in list(signal.Signals) else f'signal {-status}'}"
+        )
+    if "\n" not in stderr:
+        return f"{name} {how}{': ' if stderr else ''}{stderr}"
+    last_line = f": {stderr.splitlines()[-1].strip()}" if status > 0 else ""
+    return f"{name} {how}{last_line}\nThe end of its stderr:\n{stderr}"

@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -55,9 +56,7 @@ class Surroundings:
                 os.dup2(target, number)
         self._undo.callback(vars(sys).update, stdout=sys.stdout, stderr=sys.stderr)
         self._open_streams()
-        # What C code printed must be in the log already if the rank then crashes.
-        with suppress(ValueError):
-            _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, LINE_BUFFERED, 0)
+        line_buffer_c_output()
         if not faulthandler.is_enabled():
             faulthandler.enable(self._log, all_threads=False)
             self._undo.callback(faulthandler.disable)
@@ -81,14 +80,20 @@ class Surroundings:
             self._open_streams()
             stdout, stderr = self._streams
         sys.stdout, sys.stderr = stdout, stderr
-        self._flush(stdout, stderr)
+        try:
+            self._flush(stdout, stderr)
+        except (
+            OSError
+        ):  # The disk is full, which the executive finds out too. What could not be written goes.
+            self._open_streams()
         self.log_size = os.lseek(self._log, 0, os.SEEK_CUR)
         os.chdir(self._folder)
         if self._raw_environment != self._clean_environment:
             _set_environment(self._environment)
 
     def write(self, text: str) -> None:
-        os.write(self._log, text.encode())
+        with suppress(OSError):
+            os.write(self._log, text.encode())
         self.log_size = os.lseek(self._log, 0, os.SEEK_CUR)
 
     def close(self) -> None:
@@ -110,6 +115,22 @@ def widened(threads: int, cores: list[int] | None, in_process: bool) -> Iterator
             threadpool_limits(threads)
             undo.callback(threadpool_limits, 1)  # It also reaches libraries that the task loads.
         yield
+
+
+def line_buffer_c_output() -> None:
+    """What C code printed must be in the log already if the process then crashes."""
+    with suppress(ValueError):
+        _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, LINE_BUFFERED, 0)
+
+
+def is_only_thread(own: set[threading.Thread]) -> bool:
+    """Whether the task has no threads beside IEL's. Those that tqdm leaves behind only redraw its bars."""
+    if threading.active_count() <= len(own):
+        return True
+    others = set(threading.enumerate()) - own
+    return all(
+        thread.name.startswith("iel-") or type(thread).__module__.startswith("tqdm") for thread in others
+    )
 
 
 def _set_environment(wanted: Mapping[str, str]) -> None:

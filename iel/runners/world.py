@@ -9,7 +9,6 @@ from mpi4py import MPI
 from iel.api import context
 
 REPLACED = ("COMM_WORLD", "Init", "Init_thread", "Finalize")
-HINT = "A communicator lasts for one task. Get it from iel.comm() in each, or run the script as a `command`."
 
 
 class World:

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 from iel.workflow.records import Group
 from iel.workflow.sweep import identity, shared_keys
+from iel.workflow.tasks import Key
+from iel.workflow.template import fill_count
+
+ROUND = -1  # In place of the step, in the key of a round of coupled instances.
 
 
 def coupled_sets(groups: Sequence[Group]) -> list[list[tuple[int, int]]]:
@@ -31,3 +35,28 @@ def coupled_sets(groups: Sequence[Group]) -> list[list[tuple[int, int]]]:
                         seen.update(found)
             sets.append(sorted(members))
     return sets
+
+
+class Units:
+    """What succeeds or runs again as one: a task, or a round of coupled instances.
+
+    In lockstep a round is one iteration. Otherwise it is all of them.
+    """
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.sets = coupled_sets(groups)
+        self._leaders: dict[tuple[int, int], tuple[int, int, bool]] = {}
+        for members in self.sets:
+            counts = {
+                fill_count(groups[group].iterations, groups[group].each.point(number))
+                for group, number in members
+            }
+            self._leaders.update(dict.fromkeys(members, (*members[0], len(counts) == 1)))
+
+    def in_lockstep(self, member: tuple[int, int]) -> bool:
+        return self._leaders[member][2]
+
+    def of(self, task: Key) -> Key:
+        if not self._leaders or (leader := self._leaders.get((task.group, task.instance))) is None:
+            return task
+        return Key(leader[0], leader[1], task.iteration if leader[2] else 0, ROUND, 0)

@@ -1,5 +1,6 @@
 """How long tasks are expected to last, and how much work follows each."""
 
+import math
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
@@ -23,9 +24,12 @@ class Measured:
     def __init__(self) -> None:
         self.by_module: dict[str, float] = {}
         self.overall: float | None = None
+        self.shortest: dict[str, float] = {}
 
     def add(self, module: str, seconds: float) -> None:
         self.by_module[module] = 0.75 * self.by_module.get(module, seconds) + 0.25 * seconds
+        if seconds < self.shortest.get(module, math.inf):
+            self.shortest[module] = seconds
         self.overall = seconds if self.overall is None else 0.9 * self.overall + 0.1 * seconds
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from iel.workflow.records import Module
 from iel.workflow.sweep import Point
 from iel.workflow.tasks import Key
 
@@ -36,6 +38,7 @@ class Crew(Struct, eq=False):
     members: list[tuple[int, int]]
     blocked: int  # Members that still wait for other groups.
     failure: str | None = None
+    again: bool = False  # After this failure, the round is run again.
     instances: list[Instance] = []
     lockstep: bool = False
     arrived: int = 0  # Members at the end of the iteration, if in lockstep.
@@ -46,7 +49,11 @@ class Ready(Struct, eq=False):
     """Copies of a step that wait only for workers."""
 
     instance: Instance
-    module: str
-    first: int
-    stop: int
+    module: Module
+    copies: Sequence[int]
     estimate: float | None
+    first: int = 0  # Those before this position have started.
+
+    @property
+    def left(self) -> int:
+        return len(self.copies) - self.first

@@ -56,4 +56,21 @@ class Succeeded(Struct, frozen=True):
     prefix: str
 
 
-Instruction = Start | Cancel | Skip | Drop | Admit | Succeeded
+class RoundEnded(Struct, frozen=True):
+    """Coupled instances have ended a round, which commits or is undone as one."""
+
+    unit: Key
+    outcome: Literal["done", "again", "failed"]
+
+
+class Settle(Struct, frozen=True):
+    """`until` has ended these instances after this iteration.
+
+    The tuple may be gone by the time of a resume.
+    """
+
+    instances: list[tuple[int, int]]
+    iteration: int
+
+
+Instruction = Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle

@@ -1,7 +1,7 @@
 """Kernel tasks: first they wait for their inputs, then for a plan, and last for their device."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
@@ -28,7 +28,7 @@ class Stock(Protocol):
     def has_prefix(self, prefix: str) -> bool: ...
     def offers(self, tag: str, count: int, held_too: bool) -> bool: ...
     def reserve(self, task: Key, tag: str, remove: bool, held_too: bool) -> Reserved: ...
-    def unreserve(self, task: Key) -> None: ...
+    def reserved(self, task: Key, tag: str) -> Sequence[Reserved]: ...
 
 
 class KernelTask(Struct, eq=False):
@@ -103,7 +103,10 @@ class KernelQueue:
     def _try(self, task: KernelTask, force: bool) -> Admit | None:
         self._unlist(task)
         takes = Counter(tag for tag, remove in task.inputs.values() if remove)
-        for tag, _ in task.inputs.values():
+        earlier = {tag: list(self._stock.reserved(task.key, tag)) for tag, _ in task.inputs.values()}
+        for tag in [
+            tag for tag, entries in earlier.items() if not entries
+        ]:  # A retry has its inputs already.
             unread = takes[tag] and self._readers[tag] > task.reads.count(tag) and not force
             if unread or not self._stock.offers(tag, max(takes[tag], 1), force):
                 task.lacks = tag
@@ -112,7 +115,7 @@ class KernelQueue:
         self._stop_waiting(task)
         sizes = {}
         for name, (tag, remove) in sorted(task.inputs.items(), key=lambda item: item[1][1]):  # Reads first.
-            entry = self._stock.reserve(task.key, tag, remove, force)
+            entry = earlier[tag].pop(0) if earlier[tag] else self._stock.reserve(task.key, tag, remove, force)
             sizes[name] = (entry.shape, entry.nbytes)
         self.admitted[task.key] = task
         self._enqueue(task)
@@ -140,7 +143,6 @@ class KernelQueue:
         if task.key in self.waiting:
             self._stop_waiting(task)
         self.admitted.pop(task.key, None)
-        self._stock.unreserve(task.key)
 
     def follow(self, plan: Iterable[tuple[Key, str]], replaces: bool) -> None:
         """`plan` has tasks with their devices, in the order in which they should start."""

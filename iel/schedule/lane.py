@@ -4,7 +4,8 @@ The run has one lane, and each coupled instance has its own, of the workers that
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
 
@@ -63,7 +64,7 @@ class Lane:
         if (queue := self.queues.get(need)) is None:
             queue = self.queues[need] = Queue(need)
         heappush(queue.heap, (-length, next(self._arrivals), work))
-        queue.tasks += work.stop - work.first if isinstance(work, Ready) else 1
+        queue.tasks += work.left if isinstance(work, Ready) else 1
 
     def choose(self, now: float, force: bool) -> tuple[Queue, list[list[int]]] | None:
         """The queue to start from, and the workers claimed for it.
@@ -135,33 +136,35 @@ class Lane:
         return _Reservation(blocked, now, math.inf, 0)
 
     def expected(self, work: Ready) -> float | None:
-        return self._measured.by_module.get(work.module, work.estimate)
+        return self._measured.by_module.get(work.module.name, work.estimate)
 
-    def pop(self, queue: Queue, copies: int) -> tuple[Ready | Crew, range]:
+    def pop(self, queue: Queue, copies: int) -> tuple[Ready | Crew, Sequence[int]]:
         """The head of the queue, and up to that many of its copies."""
         work = queue.heap[0][2]
-        taken = range(1)
+        taken: Sequence[int] = (0,)
         if isinstance(work, Ready):
-            taken = range(work.first, min(work.stop, work.first + copies))
-            work.first = taken.stop
+            taken = work.copies[work.first : work.first + copies]
+            work.first += len(taken)
         queue.tasks -= len(taken)
-        if not isinstance(work, Ready) or work.first == work.stop:
+        if not isinstance(work, Ready) or not work.left:
             heappop(queue.heap)
             if not queue.heap:
                 del self.queues[queue.need]
         return work, taken
 
-    def pop_batch(self, queue: Queue) -> Iterator[tuple[Ready, range]]:
+    def pop_batch(self, queue: Queue, most: int) -> Iterator[tuple[Ready, Sequence[int]]]:
         """One task or, of modules measured as short, a few milliseconds' worth and no more than a fair
         share.
         """
-        room = min(BATCH_TASKS, -(-queue.tasks // (self.pool.free + 1)))
+        room = min(most, -(-queue.tasks // (self.pool.free + 1)))
         seconds = BATCH_SECONDS
         first = True
         while queue.heap and room:
             work = queue.heap[0][2]
             assert isinstance(work, Ready)
-            each = self._measured.by_module.get(work.module, BATCH_SECONDS) + TASK_OVERHEAD
+            each = self._measured.by_module.get(work.module.name, BATCH_SECONDS) + TASK_OVERHEAD
+            if work.module.timeout is not None:  # Its clock starts when it is sent.
+                each += BATCH_SECONDS
             copies = min(room, int(seconds / each))
             if copies < 1 and not first:
                 return
@@ -170,6 +173,14 @@ class Lane:
             room -= len(taken)
             seconds -= each * len(taken)
             first = False
+
+    def park(self, fits: Callable[[Ready | Crew], bool]) -> list[Ready | Crew]:
+        """Take out the work at the front of each queue that does not fit the time left."""
+        parked = []
+        for queue in list(self.queues.values()):
+            while queue.heap and not fits(queue.heap[0][2]):
+                parked.append(self.pop(queue, sys.maxsize)[0])
+        return parked
 
     def drain(self) -> list[Ready | Crew]:
         queues, self.queues = self.queues, {}

@@ -37,6 +37,10 @@ class Pool:
             return None
         return [self.take_one(host, favourite) for _ in range(count)]
 
+    def discard(self, worker: int) -> None:
+        if worker in self._idle.get(self.hosts[worker], ()):
+            self.take_one(self.hosts[worker], worker)
+
     def take_all(self) -> list[int]:
         return [self.take_one() for _ in range(self.free)]
 

@@ -1,21 +1,22 @@
 """Moves instances through their steps and iterations, and releases what waits for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from iel.schedule.coupling import coupled_sets
+from iel.schedule.coupling import Units
 from iel.schedule.durations import CriticalPath, Measured, declared_seconds
+from iel.schedule.head_start import Head, HeadStart
 from iel.schedule.instance import Crew, Instance, Ready
-from iel.schedule.instructions import Instruction, Skip, Succeeded
+from iel.schedule.instructions import Instruction, RoundEnded, Settle, Skip, Succeeded
 from iel.schedule.joins import Joins
 from iel.schedule.kernels import KernelQueue, Stock
 from iel.schedule.lane import BATCH_TASKS, Lane
 from iel.schedule.needs import coupled_shape, shape_keys, step_shape
 from iel.schedule.pool import Shape
 from iel.workflow.records import Group, Kernel, Module, Step, Workflow
-from iel.workflow.sweep import Point
 from iel.workflow.tasks import PRIVATE, Key, Scope, private_prefix, task_id
 from iel.workflow.template import Template, fill_count
 
@@ -36,6 +37,8 @@ class Progress:
         run_dir: Path,
         hosts: Mapping[int, str],
         stock: Stock,
+        units: Units,
+        head_start: HeadStart | None,
         out: list[Instruction],
     ) -> None:
         groups = workflow.groups
@@ -51,6 +54,9 @@ class Progress:
         self._run_dir = run_dir
         self._stock = stock
         self._out = out
+        self._units = units
+        self._finished = head_start.finished if head_start else None
+        self._heads = dict(head_start.heads) if head_start else {}
         self._joins = Joins(groups)
         self._path = CriticalPath(workflow)
         self._facts = [[self._step_facts(group, step) for step in group.steps] for group in groups]
@@ -65,7 +71,7 @@ class Progress:
             self._alike.setdefault(frozenset(group.each.keys), []).append(position)
         self._unended_without_each = len(self._alike.get(frozenset(), ()))
         self._crews: dict[tuple[int, int], Crew] = {}
-        for members in coupled_sets(groups):
+        for members in units.sets:
             self._crews.update(dict.fromkeys(members, Crew(members, len(members))))
 
     def _step_facts(self, group: Group, step: Step) -> _StepFacts:
@@ -74,6 +80,10 @@ class Progress:
             return _StepFacts(step, module, None, None)
         shape = step_shape(module, step, {}, bool(group.coupled))
         return _StepFacts(step, module, shape, declared_seconds(module, {}))
+
+    @property
+    def is_restless(self) -> bool:
+        return bool(self.broken or self.stirred or self._joins.opened)
 
     def feed(self) -> None:
         """Begin released instances, but only enough of each group to keep the workers busy."""
@@ -90,7 +100,9 @@ class Progress:
 
     def _release(self, position: int, number: int, cause: str | None) -> None:
         reason = cause and f"it depends on {cause}, which did not succeed"
-        if crew := self._crews.pop((position, number), None):
+        if self._finished is not None and self._finished[position][number]:
+            self._end(position, number, True)
+        elif crew := self._crews.pop((position, number), None):
             crew.failure = crew.failure or reason
             crew.blocked -= 1
             if crew.blocked:
@@ -98,13 +110,23 @@ class Progress:
             if crew.failure:
                 self.skip_crew(crew, crew.failure)
             else:
-                length = max(self._path.length(group, 1, 0) for group, _ in crew.members)
-                self.main.push(coupled_shape(self._workflow, crew.members), length, crew)
+                self._queue_crew(crew)
         elif reason:
             self._skip(Key(position, number, 0, 0, 0), reason)
             self._end(position, number, False)
         else:
-            self._begin_step(self._instance(position, number, self.main))
+            self._begin(self._instance(position, number, self.main))
+
+    def _queue_crew(self, crew: Crew) -> None:
+        length = max(self._path.length(group, 1, 0) for group, _ in crew.members)
+        self.main.push(coupled_shape(self._workflow, crew.members), length, crew)
+
+    def _begin(self, instance: Instance) -> None:
+        if self._heads and (head := self._heads.pop((instance.group, instance.number), None)):
+            instance.iteration, instance.step = head.iteration, head.step
+            self._begin_step(instance, head.done)
+        else:
+            self._begin_step(instance)
 
     def _instance(self, position: int, number: int, lane: Lane) -> Instance:
         group = self._workflow.groups[position]
@@ -118,43 +140,53 @@ class Progress:
             instance = self._instance(*member, Lane(self.main.pool.hosts, workers, self.measured))
             instance.crew = crew
             crew.instances.append(instance)
-        crew.lockstep = len({instance.iterations for instance in crew.instances}) == 1
-        for instance in crew.instances:
-            self._begin_step(instance)
+        crew.lockstep = self._units.in_lockstep(crew.members[0])
+        for instance in list(crew.instances):
+            self._begin(instance)
 
     def skip_crew(self, crew: Crew, reason: str) -> None:
         for position, number in crew.members:
-            self._skip(Key(position, number, 0, 0, 0), reason)
+            head = self._heads.pop((position, number), Head())
+            first = Key(position, number, head.iteration, head.step, 0)
+            self._skip(first, reason, len(head.done))
+            self._out.append(RoundEnded(self._units.of(first), "failed"))
             self._end(position, number, False)
 
-    def _begin_step(self, instance: Instance) -> None:
-        facts = self._facts[instance.group][instance.step]
-        instance.ended = 0
-        copies = instance.unfinished = fill_count(facts.step.copies, instance.values)
-        if isinstance(facts.module.kind, Kernel):
-            for copy in range(copies):
-                scope = Scope(self._workflow, self._run_dir, instance.key(copy))
-                self.kernels.add(scope, facts.module.kind, instance, fill_count(facts.module.threads, scope))
-        elif facts.shape is not None:
-            self.queue(Ready(instance, facts.module.name, 0, copies, facts.estimate), facts.shape)
-        elif facts.step.space is None:
-            self._queue_shaped(instance, facts, range(copies), instance.values)
-        else:
-            for trial in range(copies):
-                values = instance.values | facts.step.space.point(trial)
-                self._queue_shaped(instance, facts, range(trial, trial + 1), values)
-
-    def _queue_shaped(self, instance: Instance, facts: _StepFacts, copies: range, values: Point) -> None:
-        ready = Ready(
-            instance, facts.module.name, copies.start, copies.stop, declared_seconds(facts.module, values)
+    def _begin_step(self, instance: Instance, done: frozenset[int] = frozenset()) -> None:
+        copies: Sequence[int] = range(
+            fill_count(self._facts[instance.group][instance.step].step.copies, instance.values)
         )
-        self.queue(ready, step_shape(facts.module, facts.step, values, instance.crew is not None))
+        if done:
+            copies = [copy for copy in copies if copy not in done]
+        instance.ended, instance.unfinished = len(done), len(copies)
+        if copies:
+            self.queue(instance, copies)
+        else:
+            self.copies_ended(instance, 0)
 
-    def queue(self, ready: Ready, shape: Shape) -> None:
+    def queue(self, instance: Instance, copies: Sequence[int]) -> None:
+        """Make these copies of the instance's present step ready."""
+        facts = self._facts[instance.group][instance.step]
+        module, space = facts.module, facts.step.space
+        if isinstance(module.kind, Kernel):
+            for copy in copies:
+                scope = Scope(self._workflow, self._run_dir, instance.key(copy))
+                self.kernels.add(scope, module.kind, instance, fill_count(module.threads, scope))
+        elif facts.shape is not None:
+            self._push(Ready(instance, module, copies, facts.estimate), facts.shape)
+        else:
+            for part in [copies] if space is None else [[trial] for trial in copies]:
+                values = instance.values if space is None else instance.values | space.point(part[0])
+                shape = step_shape(module, facts.step, values, instance.crew is not None)
+                self._push(Ready(instance, module, part, declared_seconds(module, values)), shape)
+
+    def _push(self, ready: Ready, shape: Shape) -> None:
         instance = ready.instance
         length = self._path.length(instance.group, instance.iterations - instance.iteration, instance.step)
         if self._varies[instance.group] and ready.estimate is not None:
             length += ready.estimate
+        if shape.copies > ready.left:  # The others are done, or still run.
+            shape = replace(shape, copies=ready.left)
         instance.lane.push(shape, length, ready)
         if instance.crew is None:
             self._queued[instance.group] += 1
@@ -178,6 +210,16 @@ class Progress:
         instance.ended += 1
         self.copies_ended(instance, 1)
 
+    def retry(self, key: Key) -> None:
+        instance = self.active[key.group, key.instance]
+        crew = instance.crew
+        if crew is None:
+            self.queue(instance, [key.copy])
+            return
+        crew.again = crew.again or not crew.failure
+        self.fail(instance, f"{task_id(self._workflow.groups, key)} failed")
+        self.copies_ended(instance, 1)
+
     def fail(self, instance: Instance, reason: str) -> None:
         instance.failure = instance.failure or reason
         if instance.crew and not instance.crew.failure:
@@ -189,7 +231,8 @@ class Progress:
         if instance.unfinished:
             return
         if instance.failure:
-            self._skip(instance.key(), instance.failure, instance.ended)
+            if not (instance.crew and instance.crew.again):
+                self._skip(instance.key(), instance.failure, instance.ended)
             self._finish(instance)
         elif instance.step + 1 < len(self._facts[instance.group]):
             instance.step += 1
@@ -205,7 +248,16 @@ class Progress:
             self._iterate([instance])
 
     def _iterate(self, instances: list[Instance]) -> None:
-        last = instances[0].iteration + 1 == instances[0].iterations or any(map(self._until_holds, instances))
+        first = instances[0]
+        last = first.iteration + 1 == first.iterations
+        settled = not last and any(map(self._until_holds, instances))
+        if first.crew and first.crew.lockstep:
+            self._out.append(RoundEnded(self._units.of(first.key()), "done"))
+        if settled:
+            self._out.append(
+                Settle([(instance.group, instance.number) for instance in instances], first.iteration)
+            )
+        last |= settled
         for instance in instances:
             if last:
                 self._finish(instance)
@@ -231,13 +283,23 @@ class Progress:
             self._end(instance.group, instance.number, not instance.failure)
             return
         crew.ended += 1
-        if crew.ended == len(crew.instances):
-            del self.main.bookings[crew]
-            for member in crew.instances:
-                # Workers that are still booked in a member's lane follow when they are released.
-                self.main.pool.give(member.lane.pool.take_all())
-                member.lane.pool = self.main.pool
+        if crew.ended < len(crew.instances):
+            return
+        del self.main.bookings[crew]
+        unit = self._units.of(instance.key())
+        if crew.failure or not crew.lockstep:
+            self._out.append(
+                RoundEnded(unit, "again" if crew.again else "failed" if crew.failure else "done")
+            )
+        for member in crew.instances:
+            # Workers that are still booked in a member's lane follow when they are released.
+            self.main.pool.give(member.lane.pool.take_all())
+            member.lane.pool = self.main.pool
+            if not crew.again:
                 self._end(member.group, member.number, not crew.failure)
+        if crew.again:  # It claims workers afresh, as some of those that it held may be stuck.
+            self._heads.update(dict.fromkeys(crew.members, Head(unit.iteration)))
+            self._queue_crew(Crew(crew.members, 0))
 
     def _end(self, position: int, number: int, succeeded: bool) -> None:
         self.unended -= 1

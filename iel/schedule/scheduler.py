@@ -1,30 +1,45 @@
 """Events in, instructions out. Time is an argument, and nothing here waits or writes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
 from pathlib import Path
 
+from iel.schedule.coupling import Units
+from iel.schedule.durations import declared_seconds
+from iel.schedule.ending import Ending
+from iel.schedule.head_start import HeadStart
 from iel.schedule.instance import Crew, Instance, Ready
 from iel.schedule.instructions import Admit, Cancel, Drop, Instruction, Start
 from iel.schedule.kernels import KernelTask, Stock
-from iel.schedule.lane import Booking, Lane, Queue
+from iel.schedule.lane import BATCH_TASKS, Booking, Lane, Queue
 from iel.schedule.pool import Shape
 from iel.schedule.progress import Progress
 from iel.workflow.errors import count
 from iel.workflow.records import Workflow
-from iel.workflow.tasks import Key, shown_tag
-from iel.workflow.template import could_be
-
-SINGLE = Shape()
+from iel.workflow.tasks import Key, Scope, shown_tag
+from iel.workflow.template import Template, could_be
 
 
 class Scheduler:
     """Tell it what happened, then call `advance` for what to do next."""
 
-    def __init__(self, workflow: Workflow, run_dir: Path, workers: Mapping[int, str], stock: Stock) -> None:
+    def __init__(
+        self,
+        workflow: Workflow,
+        run_dir: Path,
+        workers: Mapping[int, str],
+        stock: Stock,
+        units: Units,
+        head_start: HeadStart | None = None,
+    ) -> None:
         """`workers` gives the host of each worker's rank."""
+        self.batch_tasks = BATCH_TASKS
+        self.ending: Ending | None = None
+        self.parked: dict[str, None] = {}  # The modules that were held back for lack of time.
         self._workflow = workflow
+        self._run_dir = run_dir
         self._out: list[Instruction] = []
-        self._progress = Progress(workflow, run_dir, workers, stock, self._out)
+        self._progress = Progress(workflow, run_dir, workers, stock, units, head_start, self._out)
         self._kernels = self._progress.kernels
         self._main = self._progress.main
         self._lanes: dict[Start, Lane] = {}
@@ -46,23 +61,32 @@ class Scheduler:
     def ended(self, task: Key, succeeded: bool, seconds: float) -> None:
         self._progress.task_ended(task, succeeded, seconds)
 
+    def succeeded(self, tasks: list[tuple[Key, float]]) -> None:
+        """Several tasks, with their seconds."""
+        for task, seconds in tasks:
+            self._progress.task_ended(task, True, seconds)
+
     def returned(self, tasks: list[Key]) -> None:
         """Tasks of a batch that were handed back unstarted."""
-        runs: list[Ready] = []
-        for key in tasks:
-            instance = self._progress.active[key.group, key.instance]
-            if runs and runs[-1].instance is instance and runs[-1].stop == key.copy:
-                runs[-1].stop += 1
+        for place, keys in groupby(tasks, lambda key: (key.group, key.instance)):
+            instance = self._progress.active[place]
+            copies = [key.copy for key in keys]
+            if instance.crew and instance.crew.failure:
+                self._progress.fail(instance, f"it is coupled, and {instance.crew.failure}")
+                self._progress.copies_ended(instance, len(copies))
             else:
-                module = self._workflow.groups[key.group].steps[key.step].module
-                runs.append(Ready(instance, module, key.copy, key.copy + 1, None))
-        for ready in runs:
-            if ready.instance.crew and ready.instance.crew.failure:
-                self._progress.copies_ended(ready.instance, ready.stop - ready.first)
-            else:
-                self._progress.queue(ready, SINGLE)
+                self._progress.queue(instance, copies)
 
-    def released(self, start: Start, stuck: Iterable[int] = ()) -> None:
+    def retry(self, task: Key) -> None:
+        """An attempt has failed, and the task is to have another. If it is coupled, so is its whole round."""
+        self._progress.retry(task)
+
+    def lost(self, worker: int) -> None:
+        """An idle worker has died."""
+        for lane in {self._main, *(instance.lane for instance in self._progress.active.values())}:
+            lane.pool.discard(worker)
+
+    def released(self, start: Start, stuck: Collection[int] = ()) -> None:
         """The workers of a start are idle again, but for those that are stuck."""
         lane = self._lanes.pop(start)
         del lane.bookings[start]
@@ -109,13 +133,26 @@ class Scheduler:
                 lane = progress.stirred.popitem()[0]
                 while self._start_one(lane, now, True):
                     pass
-            if not self._start_one(self._main, now, force):
+            if not self._start_one(self._main, now, force) and not progress.is_restless:
                 break
+        return self.pending()
+
+    def pending(self) -> list[Instruction]:
+        """What the events so far call for, without starting anything."""
         out = self._out.copy()
         self._out.clear()
         return out
 
     def _start_one(self, lane: Lane, now: float, force: bool) -> bool:
+        if (
+            self.ending is not None
+            and lane.pool.free
+            and (parked := lane.park(lambda work: self._fits(work, now)))
+        ):
+            for work in parked:
+                if isinstance(work, Ready):
+                    self._progress.dequeued(work.instance)
+            return True
         if not lane.queues or not lane.pool.free or not (chosen := lane.choose(now, force)):
             return False
         queue, claim = chosen
@@ -128,7 +165,7 @@ class Scheduler:
             self._progress.begin_crew(work, claim)
             return True
         assert isinstance(queue.need, Shape)
-        if work.first == work.stop:
+        if not work.left:
             self._progress.dequeued(work.instance)
         for copy, workers in zip(copies, claim, strict=True):
             self._book(
@@ -136,11 +173,30 @@ class Scheduler:
             )
         return True
 
+    def _fits(self, work: Ready | Crew, now: float) -> bool:
+        """Only what is known not to fit is held back, so a measured module counts at its quickest."""
+        assert self.ending is not None
+        firsts = (
+            [work.instance.key(work.copies[work.first])]
+            if isinstance(work, Ready)
+            else [Key(*member, 0, 0, 0) for member in work.members]
+        )
+        for key in firsts:
+            scope = Scope(self._workflow, self._run_dir, key)
+            module = scope.module
+            seconds = declared_seconds(module, scope)
+            if seconds is None or not isinstance(module.estimate, Template):
+                seconds = self._progress.measured.shortest.get(module.name, seconds)
+            if now + (0.0 if module.restart else seconds or 0.0) >= self.ending.cut(scope):
+                self.parked[module.name] = None
+                return False
+        return True
+
     def _start_batch(self, lane: Lane, queue: Queue, workers: list[int], now: float) -> None:
         tasks: list[Key] = []
-        for ready, copies in lane.pop_batch(queue):
+        for ready, copies in lane.pop_batch(queue, self.batch_tasks):
             tasks += map(ready.instance.key, copies)
-            if ready.first == ready.stop:
+            if not ready.left:
                 self._progress.dequeued(ready.instance)
         expected = lane.expected(ready)
         self._book(lane, Start(tasks, workers), now, expected and expected * len(tasks))
@@ -172,7 +228,7 @@ class Scheduler:
 
     def _abandon(self, instance: Instance) -> None:
         """End the copies of a coupled instance that have not started."""
-        copies = sum(work.stop - work.first for work in instance.lane.drain() if isinstance(work, Ready))
+        copies = sum(work.left for work in instance.lane.drain() if isinstance(work, Ready))
         for task in [*self._kernels.waiting.values(), *self._kernels.admitted.values()]:
             if task.instance is instance:
                 self._kernels.remove(task)
@@ -203,17 +259,21 @@ class Scheduler:
                 self._drop(task, Drop(task.key, "skipped", reason))
         return len(self._out) > before
 
-    def give_up(self) -> None:
-        """Nothing runs and nothing can start: end what is blocked, so that `after` groups still run."""
+    def give_up(self) -> bool:
+        """Nothing runs and nothing can start: end what is blocked, so that `after` groups still run.
+
+        Returns whether that was for lack of workers.
+        """
+        starved = bool(self._main.queues or self._kernels.admitted) or not self._kernels.waiting
         if self._main.queues:
-            reason = f"it needs more than the {count(self._main.pool.free, 'worker')} that are not stuck"
+            reason = f"it needs more than the {count(self._main.pool.free, 'worker')} left. Use --resume"
             for work in self._main.drain():
                 if isinstance(work, Crew):
                     self._progress.skip_crew(work, reason)
                 else:
                     self._progress.dequeued(work.instance)
                     self._progress.fail(work.instance, reason)
-                    self._progress.copies_ended(work.instance, work.stop - work.first)
+                    self._progress.copies_ended(work.instance, work.left)
         elif tasks := list(self._kernels.admitted.values()):
             for task in tasks:
                 self._drop(
@@ -233,3 +293,4 @@ class Scheduler:
             assert self._progress.active, "the workflow has work left, and none of it waits for anything"
             for instance in list(self._progress.active.values()):
                 self._progress.fail(instance, "a worker that it held is stuck")
+        return starved

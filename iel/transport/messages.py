@@ -39,11 +39,28 @@ class Halt(Base):
     reason: str
 
 
+class Lost(Base):
+    """From a rank's own MPI, where that outlives the death of other ranks."""
+
+    ranks: list[int]
+
+
 class Stop(Base):
     code: int
+    abrupt: bool = False  # Leave without finalizing MPI, which would wait for ranks that cannot come.
 
 
 # Between the executive and a worker.
+
+
+class Attempt(Struct, frozen=True, array_like=True):
+    number: int = 1
+    checkpoint: str | None = None
+    restart: bool = False  # An earlier attempt was interrupted.
+    isolate: bool = False  # It may have killed a rank.
+    verdict: str | None = (
+        None  # It failed for good before the job was launched again, so it only fails so again.
+    )
 
 
 class Assign(Base):
@@ -53,10 +70,32 @@ class Assign(Base):
     cores: list[int] | None = None  # Of the workers booked for it, if they are more than itself.
     device: str | None = None
     predicted: float | None = None
+    again: list[tuple[Key, Attempt]] = []  # For the tasks that are not on their first attempt.
+    survivors: str | None = None  # Once ranks have died: a name under which to form the communicator.
 
 
 class Interrupt(Base):
     reason: str
+    grace: float = 0.0  # The seconds between a program's SIGTERM and its SIGKILL.
+    blameless: bool = False  # The task did nothing wrong.
+
+
+class Checkpoint(Base):
+    ticket: int
+    task: Key
+    name: str
+
+
+class Remark(Base):
+    lines: bytes  # For the journal.
+
+
+class Outcome(Base):
+    """From an isolated call to its worker."""
+
+    result: bytes
+    pickled: bytes | None
+    error: str | None
 
 
 class Fault(Struct, array_like=True):
@@ -87,6 +126,7 @@ class AskResults(Base):
 
 class Put(Base):
     task: Key
+    rank: int  # Within the task.
     tag: str
     shape: tuple[int, ...] | None
     nbytes: int
@@ -96,6 +136,7 @@ class Put(Base):
 class Get(Base):
     ticket: int
     task: Key
+    rank: int
     tag: str
     remove: bool
     timeout: float | None
@@ -137,7 +178,11 @@ Message = (
     Hello
     | Setup
     | Halt
+    | Lost
     | Stop
+    | Checkpoint
+    | Remark
+    | Outcome
     | Assign
     | Interrupt
     | Report

@@ -1,14 +1,16 @@
 """Messages over MPI, in order between any two ranks. Sending never blocks."""
 
+import os
 from collections import deque
 from typing import Any
 
 import msgspec
 from mpi4py import MPI
 
-from iel.transport.messages import Frames, Message
+from iel.transport.messages import Frames, Lost, Message
 from iel.transport.waiting import wait_until
 
+ULFM_VARIABLE = "OMPI_MCA_mpi_ft_enable"  # Set by `mpiexec --with-ft ulfm`.
 MESSAGE_TAG = 0
 FRAME_TAG = 1
 INLINE_BYTES = 4096
@@ -27,6 +29,8 @@ class Post:
         wait_until(request.Test)
         self.rank = self.comm.Get_rank()
         self.size = self.comm.Get_size()
+        self.tolerant = MPI.get_vendor()[0] == "Open MPI" and os.environ.get(ULFM_VARIABLE) in ("1", "true")
+        self.lost: set[int] = set()
         self._status = MPI.Status()
         self._local: deque[Delivery] = deque()
         self._sending: list[MPI.Request] = []
@@ -34,9 +38,17 @@ class Post:
 
     def send(self, rank: int, message: Message, frames: Frames = ()) -> None:
         """The frames, which are flat buffers of bytes, must not change until `sent` is true."""
+        if rank in self.lost:
+            return
         if rank == self.rank:
             self._local.append((rank, message, [bytearray(frame) for frame in frames]))
             return
+        try:
+            self._send(rank, message, frames)
+        except MPI.Exception as error:
+            self._survive(error)
+
+    def _send(self, rank: int, message: Message, frames: Frames) -> None:
         listed = [frame if len(frame) <= INLINE_BYTES else len(frame) for frame in frames]
         request = self.comm.Isend(_encode((message, listed)), rank, MESSAGE_TAG)
         if not request.Test():
@@ -49,7 +61,12 @@ class Post:
                 self._bulk = True
 
     def sent(self) -> bool:
-        if self._sending and MPI.Request.Testsome(self._sending):
+        try:
+            ended = bool(self._sending and MPI.Request.Testsome(self._sending))
+        except MPI.Exception as error:
+            self._survive(error)
+            ended = True
+        if ended:
             self._sending = [request for request in self._sending if request]
             self._bulk &= bool(self._sending)
         return not self._sending
@@ -64,6 +81,25 @@ class Post:
             return self._local.popleft()
         if self._sending:
             self.sent()
+        try:
+            return self._poll()
+        except MPI.Exception as error:
+            self._survive(error)
+            return None
+
+    def _survive(self, error: MPI.Exception) -> None:
+        """With ULFM, the death of a rank is an error that the others can outlive."""
+        if not self.tolerant:
+            raise error
+        self.comm.Ack_failed()
+        failed, everyone = self.comm.Get_failed(), self.comm.Get_group()
+        if newly := set(failed.Translate_ranks(None, everyone)) - self.lost:
+            self.lost |= newly
+            self._local.append((self.rank, Lost(sorted(newly)), ()))
+        elif not self.lost:
+            raise error
+
+    def _poll(self) -> Delivery | None:
         # A probe that finds nothing lets MPI make progress, so a second may find what had arrived.
         status = self._status
         found = self.comm.Improbe(MPI.ANY_SOURCE, MESSAGE_TAG, status) or self.comm.Improbe(

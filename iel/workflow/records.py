@@ -83,6 +83,11 @@ class Module(Struct, frozen=True):
     inputs: tuple[Text, ...] = ()
     puts: tuple[Text, ...] = ()
     gets: tuple[Text, ...] = ()  # Here and in `puts`, a kernel has the tags of its arguments.
+    retries: Count = 0
+    timeout: float | Template | None = None
+    isolate: bool | Template = False
+    restart: Command | Shell | None = None
+    grace: float | Template | None = None
 
     @property
     def is_program(self) -> bool:

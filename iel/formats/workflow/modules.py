@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 
 from iel.formats.workflow.document import Node
-from iel.formats.workflow.fields import COUNT, FLAG, SECONDS, WHOLE, Reader, shown
+from iel.formats.workflow.fields import COUNT, FLAG, SECONDS, WHOLE, Reader, Rule, shown
 from iel.workflow.errors import suggest
 from iel.workflow.records import (
     BufferArgument,
@@ -23,10 +23,21 @@ from iel.workflow.sweep import Sweep
 from iel.workflow.template import PLACEHOLDER, Template, Text
 
 GROUP_KEYS = ("iterations", "until", "each", "depends", "after", "with")
-RESOURCE_KEYS = ("copies", "together", "threads", "estimate", "env", "cwd", "templates", "inputs")
-PROGRAM_KEYS = (*RESOURCE_KEYS, "size", "puts", "gets", "stdin", "stdout")
+RESOURCE_KEYS = (
+    "copies",
+    "together",
+    "threads",
+    "estimate",
+    "env",
+    "cwd",
+    "templates",
+    "inputs",
+    "retries",
+    "timeout",
+)
+PROGRAM_KEYS = (*RESOURCE_KEYS, "size", "puts", "gets", "stdin", "stdout", "restart", "grace")
 KEYS_OF_KIND = {
-    "call": (*RESOURCE_KEYS, "size", "puts", "gets", "args"),
+    "call": (*RESOURCE_KEYS, "size", "puts", "gets", "args", "isolate"),
     "command": PROGRAM_KEYS,
     "shell": PROGRAM_KEYS,
     "kernel": (*RESOURCE_KEYS, "args", "global", "local", "defines", "device", "binary"),
@@ -35,10 +46,8 @@ KEYS_OF_KIND = {
 KEYS = tuple(
     dict.fromkeys([*KEYS_OF_KIND, *(key for keys in KEYS_OF_KIND.values() for key in keys), *GROUP_KEYS])
 )
-UNSUPPORTED = (
-    *("library", "variants", "gpus", "memory", "retries", "timeout", "restart", "grace", "isolate"),
-    *("prune", "max_active", "priority"),
-)
+UNSUPPORTED = ("library", "variants", "gpus", "memory", "prune", "max_active", "priority")
+LIMIT = Rule(f"more than 0 {SECONDS.wanted}", lambda value: SECONDS.convert(value) or None)
 TARGETS = {
     "call": (r".+:[^\W\d][\w.]*", "file.py:function or package.module:function"),
     "kernel": (r".+:[A-Za-z_]\w*", "file.cl:name"),
@@ -77,6 +86,13 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], space: Sweep
         together=reader.field(fields.get("together"), "`together`", FLAG, False),
         threads=reader.field(fields.get("threads"), "`threads`", COUNT, 1),
         estimate=reader.field(fields.get("estimate"), "`estimate`", SECONDS, None),
+        retries=reader.field(fields.get("retries"), "`retries`", WHOLE, 0),
+        timeout=reader.field(fields.get("timeout"), "`timeout`", LIMIT, None),
+        isolate=reader.field(
+            fields.get("isolate"), "`isolate`", FLAG, kind_name == "call" and "timeout" in fields
+        ),
+        restart=_read_restart(reader, kind_name, fields.get("restart")),
+        grace=reader.field(fields.get("grace"), "`grace`", SECONDS, None),
         env=_read_env(reader, fields),
         cwd=optional("cwd"),
         stdin=optional("stdin"),
@@ -115,6 +131,14 @@ def _read_kind(reader: Reader, name: str, kind: str, fields: dict[str, Node], sp
         return Call(target, {key: reader.value(node) for key, node in arguments.items()})
     assert target is not None
     return _read_kernel(reader, target, fields, arguments)
+
+
+def _read_restart(reader: Reader, kind: str, node: Node | None) -> Command | Shell | None:
+    if node is None:
+        return None
+    if kind == "shell" and not isinstance(node.value, list):
+        return Shell(reader.text(node, "`restart`", keep=True))
+    return Command(_read_words(reader, node))
 
 
 def _read_target(reader: Reader, kind: str, node: Node) -> Text:

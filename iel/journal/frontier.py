@@ -1,0 +1,135 @@
+"""How far each instance has come, given the tasks that count as done, and what lies beyond that."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from iel.schedule.coupling import Units
+from iel.schedule.durations import in_order
+from iel.schedule.head_start import Head, HeadStart
+from iel.workflow.records import Group
+from iel.workflow.sweep import Point, identity, shared_keys
+from iel.workflow.tasks import Key
+from iel.workflow.template import fill_count
+
+Place = tuple[int, int]  # A group, and one of its instances.
+
+
+class Frontier:
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        units: Units,
+        known: Iterable[Key],
+        settled: dict[Place, int],
+        shrunk: dict[int, list[Point]],
+    ) -> None:
+        """`known` are the tasks that had begun. `shrunk` has the values of instances that have lost tasks."""
+        self._groups, self._units, self._settled, self._shrunk = groups, units, settled, shrunk
+        self._order = in_order(groups)
+        self._known: list[dict[int, list[Key]]] = [{} for _ in groups]
+        for key in known:
+            self._known[key.group].setdefault(key.instance, []).append(key)
+        self.start = HeadStart([])
+
+    def walk(self, done: Collection[Key]) -> Iterator[Key]:
+        """Sets `start`, and yields the known tasks that come after one that is to run."""
+        groups = self._groups
+        start = self.start = HeadStart([bytearray(group.each.size) for group in groups])
+        for position in self._order:
+            group = groups[position]
+            open_edges = [
+                edge for source in (*group.depends, *group.after) if (edge := self._open(source, group))
+            ]
+            for number, keys in self._known[position].items():
+                if open_edges and _is_held(group.each.point(number), open_edges):
+                    yield from keys
+                elif (head := self._head(group, (position, number), keys, done)) is None:
+                    start.finished[position][number] = True
+                else:
+                    start.heads[position, number] = head
+                    yield from (
+                        key for key in keys if (key.iteration, key.step) > (head.iteration, head.step)
+                    )
+        for members in self._units.sets:
+            yield from self._align(members, done)
+        for place, head in list(start.heads.items()):
+            if not groups[place[0]].coupled:
+                self._step_back([place], head)
+
+    def _open(self, source: int, target: Group) -> tuple[tuple[str, ...], set[tuple[str, ...]]] | None:
+        """The shared keys of an edge, and their values in the source's instances that are to run or
+        have changed.
+        """
+        finished, each = self.start.finished[source], self._groups[source].each
+        shrunk = self._shrunk.get(source, [])
+        if 0 not in finished and not shrunk:
+            return None
+        keys = shared_keys(each, target.each)
+        if not keys:
+            return keys, {()}
+        points = [*shrunk, *(each.point(number) for number, flag in enumerate(finished) if not flag)]
+        return keys, {tuple(identity(point.get(key)) for key in keys) for point in points}
+
+    def _head(self, group: Group, place: Place, keys: list[Key], done: Collection[Key]) -> Head | None:
+        if group.iterations == 1 and len(group.steps) == 1 and group.steps[0].copies == 1:
+            return None if keys[0] in done else Head()
+        copies: dict[tuple[int, int], list[int]] = {}
+        for key in keys:
+            if key in done:
+                copies.setdefault((key.iteration, key.step), []).append(key.copy)
+        values = group.each.point(place[1])
+        counts = [fill_count(step.copies, values) for step in group.steps]
+        for iteration in range(fill_count(group.iterations, values)):
+            for step, count in enumerate(counts):
+                if len(found := copies.get((iteration, step), ())) < count:
+                    return Head(iteration, step, frozenset(found))
+            if self._settled.get(place) == iteration:
+                break
+        return None
+
+    def _align(self, members: list[Place], done: Collection[Key]) -> Iterator[Key]:
+        """Coupled instances take up their work together, at the start of a round."""
+        start = self.start
+        heads = [
+            start.heads.get(place, Head()) for place in members if not start.finished[place[0]][place[1]]
+        ]
+        if not heads:
+            return
+        lockstep = self._units.in_lockstep(members[0])
+        head = Head(min(head.iteration for head in heads) if lockstep else 0)
+        for position, number in members:
+            start.finished[position][number] = False
+            start.heads[position, number] = head
+            for key in self._known[position].get(number, ()):
+                if key.iteration >= head.iteration and (
+                    key in done or (lockstep and key.iteration > head.iteration)
+                ):
+                    yield key
+        self._step_back(members, head)
+
+    def _step_back(self, members: list[Place], head: Head) -> None:
+        """If nothing of an iteration had begun, `until` may have ended the one before.
+
+        So it is asked again.
+        """
+        if (
+            not head.iteration
+            or head.step
+            or all(self._groups[position].until is None for position, _ in members)
+        ):
+            return
+        if any(
+            key.iteration == head.iteration
+            for position, number in members
+            for key in self._known[position][number]
+        ):
+            return
+        for position, number in members:
+            group = self._groups[position]
+            copies = fill_count(group.steps[-1].copies, group.each.point(number))
+            self.start.heads[position, number] = Head(
+                head.iteration - 1, len(group.steps) - 1, frozenset(range(copies))
+            )
+
+
+def _is_held(values: Point, edges: list[tuple[tuple[str, ...], set[tuple[str, ...]]]]) -> bool:
+    return any(tuple(identity(values[key]) for key in keys) in marks for keys, marks in edges)

@@ -1,0 +1,94 @@
+"""What the last launch's journal says, for a resume."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from iel.journal.records import (
+    Committed,
+    Ended,
+    Finished,
+    Launched,
+    Leased,
+    Record,
+    Reopened,
+    SawParams,
+    Settled,
+    Staged,
+    Started,
+    Tried,
+)
+from iel.schedule.coupling import ROUND
+from iel.tuples.records import GetNote
+from iel.workflow.tasks import Key
+
+
+class Past(Struct):
+    launched: Launched
+    ended: dict[Key, Ended] = {}
+    tried: dict[Key, Tried] = {}  # Tasks that have begun but are not done.
+    commits: dict[Key, list[Committed]] = {}  # By unit: its checkpoints, and its last commit if that counts.
+    leases: dict[Key, list[GetNote]] = {}
+    digests: dict[Key, str] = {}
+    saw_params: set[str] = set()
+    settled: list[Settled] = []
+    running: set[Key] = set()
+    finished: Finished | None = None
+
+
+def read_past(records: Iterable[Record]) -> Past | None:
+    lines = iter(records)
+    launched = next(lines, None)
+    if not isinstance(launched, Launched):
+        return None
+    past = Past(launched)
+    unconfirmed: dict[Key, Committed] = {}  # A task's last commit counts once its `Ended` follows.
+    for record in lines:
+        match record:
+            case Ended():
+                _add_ended(past, record, unconfirmed.pop(record.task, None) if unconfirmed else None)
+            case Started():
+                before = past.tried.get(record.task) or Tried(record.task, 0)
+                past.tried[record.task] = replace(before, attempts=record.attempt, interrupted=True)
+                past.running.add(record.task)
+            case Tried():
+                past.tried[record.task] = record
+            case Reopened():
+                for task, _ in record.tasks:
+                    attempts = past.ended.pop(task).attempt
+                    before = past.tried.get(task) or Tried(task, attempts)
+                    past.tried[task] = replace(before, failures=before.failures + record.counts)
+            case Committed() if record.checkpoint is None and record.unit.step != ROUND:
+                unconfirmed[record.unit] = record
+            case Committed():
+                _add_commit(past, record)
+            case Leased():
+                past.leases.setdefault(record.unit, []).extend(record.gets)
+            case Staged():
+                past.digests[record.task] = record.digest
+            case SawParams():
+                past.saw_params.add(record.module)
+            case Settled():
+                past.settled.append(record)
+            case Finished():
+                past.finished = record
+    return past
+
+
+def _add_ended(past: Past, record: Ended, commit: Committed | None) -> None:
+    task = record.task
+    past.ended[task] = record
+    before = past.tried.pop(task, None)
+    past.running.discard(task)
+    if record.state == "done":
+        if commit is not None:
+            _add_commit(past, commit)
+    elif record.ranks:
+        # It began from its `restart` command only if an attempt before it was interrupted.
+        past.tried[task] = Tried(task, record.attempt, record.restarted, before.failures if before else 0)
+
+
+def _add_commit(past: Past, commit: Committed) -> None:
+    past.commits.setdefault(commit.unit, []).append(commit)
+    past.leases.pop(commit.unit, None)

@@ -1,0 +1,270 @@
+"""Decides what a resume reuses, and gives that as the opening lines of the new journal.
+
+A unit's past is void if it has changed, comes after something that is to run, or got a tuple from a
+unit whose past is void. A unit that was merely unfinished runs again too, but its past stands: it is
+given the same tuples, and what it had delivered is not delivered again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from iel.journal.frontier import Frontier
+from iel.journal.past import Past
+from iel.journal.records import Committed, Ended, Leased, Record, SawParams, Settled, Staged, Tried
+from iel.journal.renumber import Renumbering
+from iel.journal.vault import Vault
+from iel.schedule.coupling import Units
+from iel.schedule.head_start import HeadStart
+from iel.tuples.records import GetNote, PutNote, TupleId
+from iel.workflow.records import Group
+from iel.workflow.sweep import Point
+from iel.workflow.tasks import PRIVATE, Key
+
+FOLLOWS = "it comes after a task that is to run"
+COUPLED = "what it is coupled with has changed"
+TOOK = "it got a tuple from a task that runs again"
+UNSAVED = "a tuple that it put is needed again, and is no longer on disk"
+
+
+class Carry(Struct):
+    """All keys are those of the workflow as it is now."""
+
+    start: HeadStart
+    done: dict[Key, Ended]
+    tried: dict[Key, Tried]
+    failed: dict[Key, Ended]  # Of those in `tried`, the ones whose last attempt failed.
+    running: set[Key]
+    commits: list[Committed]
+    leases: dict[Key, list[GetNote]]
+    others: list[Record]
+    void: dict[Key, str]  # Tasks that start over, and why.
+
+    def records(self) -> Iterator[Record]:
+        """All but `done`, which must follow them."""
+        yield from self.others
+        yield from self.tried.values()
+        yield from self.commits
+        yield from (Leased(unit, gets) for unit, gets in self.leases.items())
+
+
+class Reuse:
+    def __init__(
+        self,
+        past: Past,
+        groups: tuple[Group, ...],
+        units: Units,
+        change_in: Callable[[Key, Key], str | None],
+        vault: Vault,
+    ) -> None:
+        """`change_in` is given a task's old key and its new one, and says how the task has changed."""
+        self._past, self._groups, self._units, self._vault = past, groups, units, vault
+        self._old_units = Units(past.launched.groups)
+        self._numbers = Renumbering(past.launched.groups, groups, units)
+        self._void: dict[Key, str] = {}  # By unit.
+        self._unspread: list[Key] = []
+        self._known: dict[Key, Key] = {}  # The old key of each task that had begun.
+        self._members: dict[Key, list[Key]] = {}  # Of each round.
+        self._done: dict[Key, Ended] = {}
+        self._shrunk: dict[int, list[Point]] = {}
+        self._commits: dict[Key, list[Committed]] = {}
+        self._leases: dict[Key, list[GetNote]] = {}
+        self._lost_from: list[Key] = []  # Steps that have lost a task.
+        self._takers: dict[Key, set[Key]] = {}  # By unit: those that got its tuples.
+        self._puts: dict[TupleId, PutNote] = {}
+        self._whole: set[TupleId] = set()
+        self._read_tasks(change_in)
+        self._read_tuples()
+
+    def _read_tasks(self, change_in: Callable[[Key, Key], str | None]) -> None:
+        past = self._past
+        begun = {key: None for key, record in past.ended.items() if record.ranks} | past.tried
+        # A task of a quick batch may have got tuples without having a line of its own.
+        begun |= {get.task: None for gets in past.leases.values() for get in gets}
+        begun |= {
+            get.id.task: None
+            for commits in past.commits.values()
+            for commit in commits
+            for get in commit.gets
+        }
+        begun |= {get.id.task: None for gets in past.leases.values() for get in gets}
+        for old in begun:
+            if (key := self._numbers.key(old)) is None:
+                self._note_loss(old)
+                continue
+            self._known[key] = old
+            unit, old_unit = self._units.of(key), self._old_units.of(old)
+            if unit is not key:
+                self._members.setdefault(unit, []).append(key)
+            ended = past.ended.get(old)
+            if ended is not None and ended.state == "done" and (old_unit is old or old_unit in past.commits):
+                self._done[key] = ended if key == old else replace(ended, task=key)
+            if reason := change_in(old, key):
+                self._spoil(key, reason)
+            elif (unit is key) != (old_unit is old) or (
+                unit is not key and self._numbers.key(old_unit) != unit
+            ):
+                self._spoil(key, COUPLED)
+
+    def _note_loss(self, old: Key) -> None:
+        """What gathered over a task that is no longer in the workflow must gather again."""
+        if (position := self._numbers.groups[old.group]) is not None:
+            self._shrunk.setdefault(position, []).append(
+                self._past.launched.groups[old.group].each.point(old.instance)
+            )
+        if (place := self._numbers.instance(old.group, old.instance)) is not None:
+            self._lost_from.append(Key(*place, old.iteration, old.step, 0))
+
+    def _read_tuples(self) -> None:
+        for old, commits in self._past.commits.items():
+            if (unit := self._numbers.key(old)) is not None:
+                for commit in commits:
+                    puts = [replace(put, id=name) for put in commit.puts if (name := self._rename(put.id))]
+                    self._puts.update((put.id, put) for put in puts)
+                    renamed = Committed(unit, puts, self._regets(unit, commit.gets), commit.checkpoint)
+                    self._commits.setdefault(unit, []).append(renamed)
+        for old, gets in self._past.leases.items():
+            if (unit := self._numbers.key(old)) is not None:
+                self._leases[unit] = self._regets(unit, gets)
+
+    def _rename(self, name: TupleId) -> TupleId | None:
+        task = self._numbers.key(name.task)
+        return None if task is None else name if task == name.task else replace(name, task=task)
+
+    def _regets(self, unit: Key, gets: list[GetNote]) -> list[GetNote]:
+        renamed = []
+        for get in gets:
+            task, name = self._numbers.key(get.task), self._rename(get.id)
+            if task is None or name is None:
+                self._spoil(unit, TOOK if task else COUPLED)
+            else:
+                renamed.append(replace(get, task=task, id=name))
+                self._takers.setdefault(self._units.of(name.task), set()).add(unit)
+        return renamed
+
+    def _spoil(self, task: Key, reason: str) -> None:
+        if (unit := self._units.of(task)) not in self._void:
+            self._void[unit] = reason
+            self._unspread.append(unit)
+
+    def _spread(self) -> None:
+        while self._unspread:
+            unit = self._unspread.pop()
+            for key in self._members.get(unit, [unit]):
+                self._done.pop(key, None)
+            for taker in self._takers.get(unit, ()):
+                self._spoil(taker, TOOK)
+            for commit in self._commits.get(unit, ()):
+                for get in commit.gets:
+                    self._need(get.id)
+
+    def _need(self, name: TupleId) -> None:
+        """If a tuple that was committed cannot be had, its putter must make it again."""
+        unit = self._units.of(name.task)
+        commits = self._commits.get(unit, ())
+        if unit in self._void or name in self._whole:
+            return
+        if name.task in self._done or name.epoch < sum(commit.checkpoint is not None for commit in commits):
+            put = self._puts.get(name)
+            if put is not None and put.saved is not None and self._vault.is_whole(put.saved):
+                self._whole.add(name)
+            else:
+                self._spoil(unit, UNSAVED)
+
+    def decide(self) -> Carry:
+        settled = self._settled()
+        frontier = Frontier(self._groups, self._units, self._known, settled, self._shrunk)
+        self._spoil_after_losses()
+        taken = {
+            get.id
+            for commits in self._commits.values()
+            for commit in commits
+            for get in commit.gets
+            if get.remove
+        }
+        for name in self._puts.keys() - taken:
+            # Private tuples are freed when their instance succeeds, so those are missed only if asked for.
+            if not name.tag.startswith(PRIVATE) or not self._is_spent(name):
+                self._need(name)
+        for gets in self._leases.values():
+            for get in gets:
+                self._need(get.id)
+        self._spread()
+        while True:
+            for key in list(frontier.walk(self._done)):
+                self._spoil(key, FOLLOWS)
+            if not self._unspread:
+                return self._carry(frontier.start, settled)
+            self._spread()
+
+    def _is_spent(self, name: TupleId) -> bool:
+        saved = self._puts[name].saved
+        return saved is not None and not self._vault.has(saved)
+
+    def _spoil_after_losses(self) -> None:
+        firsts: dict[tuple[int, int], Key] = {}
+        for lost in sorted(self._lost_from):
+            firsts.setdefault((lost.group, lost.instance), lost)
+        for key in self._known if firsts else ():
+            first = firsts.get((key.group, key.instance))
+            if first is not None and (key.iteration, key.step) > (first.iteration, first.step):
+                self._spoil(key, "a task before it has been removed")
+
+    def _settled(self) -> dict[tuple[int, int], int]:
+        old_groups = self._past.launched.groups
+        settled: dict[tuple[int, int], int] = {}
+        for record in self._past.settled:
+            places = [self._numbers.instance(*place) for place in record.instances]
+            pairs = zip(record.instances, places, strict=True)
+            if all(new and self._groups[new[0]].until == old_groups[old[0]].until for old, new in pairs):
+                settled |= {place: record.iteration for place in places if place}
+        return settled
+
+    def _carry(self, start: HeadStart, settled: dict[tuple[int, int], int]) -> Carry:
+        past = self._past
+        carry = Carry(
+            start, self._done, {}, {}, set(), [], {}, [SawParams(name) for name in past.saw_params], {}
+        )
+        for key, old in self._known.items():
+            if self._void and (reason := self._void.get(self._units.of(key))):
+                carry.void[key] = reason
+                continue
+            if old in past.digests:
+                carry.others.append(Staged(key, past.digests[old]))
+            if key in self._done:
+                continue
+            ended = past.ended.get(old)
+            tried = past.tried.get(old) or Tried(old, ended.attempt if ended else 1)
+            carry.tried[key] = replace(tried, task=key)
+            if ended is not None and ended.state == "failed":
+                carry.failed[key] = ended
+            if old in past.running:
+                carry.running.add(key)
+        for unit, commits in self._commits.items():
+            if unit not in self._void:
+                carry.commits += [
+                    replace(commit, puts=list(map(self._checked, commit.puts))) for commit in commits
+                ]
+        carry.leases = {
+            unit: gets
+            for unit, gets in self._leases.items()
+            if unit not in self._void and unit not in self._done
+        }
+        by_iteration: dict[int, list[tuple[int, int]]] = {}
+        for place, iteration in settled.items():
+            if start.finished[place[0]][place[1]]:
+                by_iteration.setdefault(iteration, []).append(place)
+        carry.others += [Settled(places, iteration) for iteration, places in by_iteration.items()]
+        return carry
+
+    def _checked(self, put: PutNote) -> PutNote:
+        return put if put.saved is None or self._vault.has(put.saved) else replace(put, saved=None)
+
+
+def count_reasons(carry: Carry, groups: tuple[Group, ...]) -> Counter[tuple[str, str]]:
+    """The tasks that run again, by module and reason."""
+    reasons = dict(carry.void)
+    reasons |= {key: "it failed" if key in carry.failed else "it was not finished" for key in carry.tried}
+    return Counter((groups[key.group].steps[key.step].module, reason) for key, reason in reasons.items())

@@ -1,0 +1,150 @@
+"""A worker's side of the running task's dealings with other ranks."""
+
+import threading
+from collections.abc import Callable
+from itertools import count
+from time import monotonic
+
+from mpi4py import MPI
+
+from iel.api.context import Interrupted
+from iel.ranks.switchboard import EXECUTIVE, Switchboard
+from iel.runners.surroundings import is_only_thread
+from iel.transport.messages import Assign, Frames, Interrupt, Message, Reply
+from iel.transport.waiting import wait_until
+
+LEAK = (
+    "MPI has no communicators left: tasks on this rank have made them, by Dup or Split, and not freed them. "
+    "Free them, or set `isolate: true` on that module."
+)
+STALE = "A communicator lasts for one task. Get it from iel.comm() in each, or run the script as a `command`."
+
+
+class Link:
+    def __init__(self, board: Switchboard, hand_back: Callable[[bool], None]) -> None:
+        """`hand_back` reports on the batch so far: always if given True, and otherwise if it has overrun."""
+        self.order: Assign | None = None
+        self.interrupt: Interrupt | None = None
+        self.pump = board.pump
+        self.own_threads: set[threading.Thread] = set()
+        self._board = board
+        self._post = board.post
+        self._hand_back = hand_back
+        self._grace_ends = 0.0
+        self._everyone = board.post.comm.Get_group()
+        self._comm: MPI.Intracomm | None = None
+        self._tickets = count()
+        self._replies: dict[int, tuple[Reply, Frames]] = {}
+        board.handlers.update({Interrupt: self._on_interrupt, Reply: self._on_reply})
+
+    def _on_interrupt(self, source: int, message: Interrupt, frames: Frames) -> None:
+        self.interrupt = message
+        self._grace_ends = monotonic() + message.grace
+
+    def _on_reply(self, source: int, reply: Reply, frames: Frames) -> None:
+        if self.order is not None:
+            self._replies[reply.ticket] = (reply, frames)
+
+    def tell(self, message: Message, frames: Frames = ()) -> None:
+        self.raise_if_interrupted()
+        with self._board.lock:
+            self._post.send(EXECUTIVE, message, frames)
+            if self._post.sent() and self._post.rank != EXECUTIVE:
+                return
+        self.pump()
+        wait_until(self._sent, self.pump)
+
+    def _sent(self) -> bool:
+        with self._board.lock:
+            return self._post.sent() or self._board.abrupt
+
+    def post(self, question: Callable[[int], Message]) -> int:
+        self.raise_if_interrupted()
+        ticket = next(self._tickets)
+        with self._board.lock:
+            self._hand_back(True)
+            self._post.send(EXECUTIVE, question(ticket))
+        return ticket
+
+    def reply_to(self, ticket: int) -> tuple[Reply, Frames] | None:
+        return self._replies.pop(ticket, None)
+
+    def ask(self, question: Callable[[int], Message]) -> tuple[Reply, Frames]:
+        order, ticket = self.order, self.post(question)
+        wait_until(
+            lambda: (
+                ticket in self._replies or self.interrupt or self.order is not order or self._board.abrupt
+            ),
+            self.pump,
+        )
+        if (reply := self.reply_to(ticket)) is None:
+            self.raise_if_interrupted()
+            raise Interrupted("its task has ended")
+        return reply
+
+    def check(self) -> None:
+        with self._board.lock:
+            self._hand_back(False)
+            self.pump()
+        if self._board.signalled:  # The executive is about to say how much grace there is.
+            wait_until(lambda: self.interrupt or self._board.abrupt, self.pump)
+        self.raise_if_interrupted()
+
+    def is_patient(self) -> bool:
+        self.pump()
+        return monotonic() < self._grace_ends
+
+    def raise_if_interrupted(self) -> None:
+        if self.interrupt is not None:
+            raise Interrupted(self.interrupt.reason, self.interrupt.blameless)
+        if self._board.abrupt:
+            raise Interrupted("the run has ended")
+
+    def is_alone(self) -> bool:
+        return is_only_thread(self.own_threads)
+
+    def comm(self) -> MPI.Intracomm:
+        if self._comm is None:
+            assert self.order is not None
+            self._comm = MPI.COMM_SELF.Dup() if len(self.order.ranks) == 1 else self._form(self.order)
+        return self._comm
+
+    def _form(self, order: Assign) -> MPI.Intracomm:
+        group = self._everyone.Incl(order.ranks)
+        try:
+            if order.survivors is not None:  # Nothing can be derived from a communicator with dead ranks.
+                return MPI.Intracomm.Create_from_group(group, order.survivors, errhandler=MPI.ERRORS_RETURN)
+            return self._post.comm.Create_group(group)
+        finally:
+            group.Free()
+
+    def advise(self, error: MPI.Exception) -> None:
+        """Add the likely remedy to an error from MPI."""
+        if error.Get_error_class() == MPI.ERR_COMM:
+            error.add_note(STALE)
+        try:
+            MPI.COMM_SELF.Dup().Free()
+        except MPI.Exception:
+            error.add_note(LEAK)
+
+    def end_task(self, failed: bool) -> None:
+        comm, self._comm = self._comm, None
+        if not comm:  # It was never made, or the task has freed it.
+            return
+        # This frees its peers from any collective. Open MPI 5.0 crashes on revoking one made from a group.
+        if (
+            failed
+            and self._post.tolerant
+            and self.order
+            and self.order.survivors is None
+            and comm.Get_size() > 1
+        ):
+            comm.Revoke()
+        comm.Free()
+
+    def end_batch(self) -> None:
+        self.order = None
+        self._replies.clear()
+
+    def close(self) -> None:
+        self._everyone.Free()

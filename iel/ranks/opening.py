@@ -1,0 +1,136 @@
+"""Takes hold of a run folder and begins its journal: afresh, or from what an earlier launch left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from iel.journal.folder import holds_a_run, journal_path, log_path, stop_path
+from iel.journal.holder import Hold
+from iel.journal.records import VERSION, Launched
+from iel.journal.vault import Vault
+from iel.journal.writer import Journal
+from iel.ranks.attempts import Attempts
+from iel.ranks.recorder import Recorder
+from iel.ranks.roles import Roles
+from iel.runners.digests import digest, module_digests
+from iel.schedule.coupling import Units
+from iel.schedule.ending import Ending
+from iel.schedule.head_start import HeadStart
+from iel.tuples.space import Space
+from iel.workflow.records import Workflow
+
+if TYPE_CHECKING:
+    from iel.ranks.resuming import Resumption
+
+
+class Terms(Struct, frozen=True):
+    """How a run was asked for."""
+
+    resume: bool = False
+    relaunch: bool = False  # `iel run` is starting the job again, so what has failed for good stays failed.
+    settings: list[str] = []
+    ending: Ending | None = None
+    functions: Mapping[str, Callable[..., Any]] = {}
+
+
+class Opened(Struct):
+    workflow: Workflow
+    folder: Path
+    roles: Roles
+    cores: list[list[int]]  # Of each rank.
+    ending: Ending | None
+    hold: Hold
+    recorder: Recorder
+    vault: Vault
+    units: Units
+    space: Space
+    log_sizes: dict[int, int]
+    attempts: Attempts
+    head_start: HeadStart | None = None
+    after_crash: bool = False
+
+    def keep_alive(self) -> None:
+        self.hold.beat()
+        self.recorder.journal.flush()
+        self.recorder.journal.sync()
+
+    def close(self) -> None:
+        self.vault.close()
+        self.recorder.journal.close()
+        with suppress(OSError):
+            stop_path(self.folder).unlink()
+        self.hold.release()
+
+
+def open_run(
+    workflow: Workflow,
+    folder: Path,
+    roles: Roles,
+    cores: list[list[int]],
+    terms: Terms,
+    say: Callable[[str], None],
+) -> Opened:
+    """Raises InputError, and then the folder's run is as it was."""
+    with ExitStack() as undo:
+        hold = Hold(folder)
+        undo.callback(hold.release)
+        launched = Launched(
+            VERSION,
+            time(),
+            workflow.name,
+            str(workflow.folder / workflow.file.name) if workflow.file else None,
+            workflow.params,
+            workflow.groups,
+            roles.hosts,
+            roles.workers,
+            settings=terms.settings,
+            digests={
+                name: module_digests(workflow, module, terms.functions.get(name))
+                for name, module in workflow.modules.items()
+            },
+            params_digest=digest(workflow.params),
+        )
+        units, vault = Units(workflow.groups), Vault(folder)
+        resumption: Resumption | None = None
+        if journal_path(folder).exists():
+            if not terms.resume:
+                raise holds_a_run(folder)
+            from iel.ranks.resuming import Resumption
+
+            resumption = Resumption(workflow, folder, launched, units, vault)
+            say(resumption.report())
+        if not terms.relaunch:
+            stop_path(folder).unlink(missing_ok=True)
+        journal = Journal(folder)
+        undo.callback(journal.close)
+        recorder = Recorder(journal, launched, roles.planner is not None)
+        recorder.add(launched)
+        logs = {rank: log_path(folder, rank) for rank in roles.workers}
+        log_sizes = {
+            rank: path.stat().st_size if resumption and path.exists() else 0 for rank, path in logs.items()
+        }
+        run = Opened(
+            workflow,
+            folder,
+            roles,
+            cores,
+            terms.ending,
+            hold,
+            recorder,
+            vault,
+            units,
+            Space(units.of),
+            log_sizes,
+            Attempts(),
+        )
+        if resumption is not None:
+            resumption.apply(run, terms.relaunch)
+        journal.install(launched.number)
+        undo.pop_all()
+    return run

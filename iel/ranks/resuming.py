@@ -1,0 +1,164 @@
+"""Carries an earlier launch's work over into a new one."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from iel.journal.folder import cannot_write
+from iel.journal.past import Past, read_past
+from iel.journal.reader import Reader
+from iel.journal.records import Launched, encode
+from iel.journal.reuse import Carry, Reuse, count_reasons
+from iel.journal.tally import tasks_by_step
+from iel.journal.vault import Vault
+from iel.runners.digests import task_digest
+from iel.schedule.coupling import Units
+from iel.transport.messages import Attempt
+from iel.tuples.restore import restore
+from iel.workflow.errors import InputError, Problem, count
+from iel.workflow.records import Workflow
+from iel.workflow.tasks import Key, Scope, group_dir, task_dir
+
+if TYPE_CHECKING:
+    from iel.ranks.opening import Opened
+
+REASONS_SHOWN = 12
+LINES_AT_ONCE = 1000
+
+
+class Resumption:
+    def __init__(
+        self, workflow: Workflow, folder: Path, launched: Launched, units: Units, vault: Vault
+    ) -> None:
+        """Decides what is reused, and notes that in `launched`. Raises InputError."""
+        self._workflow, self._folder, self._launched = workflow, folder, launched
+        with _no_collection():
+            self._past = past = read_past(Reader(folder).read()) or Past(replace(launched, number=0))
+            if not {group.name for group in past.launched.groups} & {group.name for group in workflow.groups}:
+                message = f'holds a run of another workflow, "{past.launched.name}". Give a new --run-dir.'
+                raise InputError(Problem(message, str(folder)))
+            self._changes = {name: self._change_in_module(name) for name in workflow.modules}
+            self._carry: Carry = Reuse(past, workflow.groups, units, self._change_in, vault).decide()
+        launched.number, launched.reused = past.launched.number + 1, len(self._carry.done)
+
+    def _change_in_module(self, name: str) -> str | None:
+        before, now = self._past.launched, self._launched
+        for what, digest in now.digests[name].items():
+            if before.digests.get(name, {}).get(what) != digest:
+                return f"its {what} {'have' if what == 'arguments' else 'has'} changed"
+        if name in self._past.saw_params and before.params_digest != now.params_digest:
+            return "it reads iel.task().params, and the parameters have changed"
+        return None
+
+    def _change_in(self, old: Key, key: Key) -> str | None:
+        if change := self._changes[self._workflow.groups[key.group].steps[key.step].module]:
+            return change
+        if self._past.digests and (before := self._past.digests.get(old)):
+            # Inputs that have since been cleared away are no change.
+            now = task_digest(Scope(self._workflow, self._folder, key))
+            if now is not None and now != before:
+                return "its templates, inputs or kernel source have changed"
+        return None
+
+    def report(self) -> str:
+        carry = self._carry
+        reasons = count_reasons(carry, self._workflow.groups)
+        lines = [f"Resuming: {count(len(carry.done), 'finished task')} reused."]
+        if self._launched.settings:
+            lines[0] += f" Parameters: {' '.join(self._launched.settings)}."
+        for (module, reason), tasks in reasons.most_common(REASONS_SHOWN):
+            lines.append(f'  {count(tasks, "task")} of "{module}" to run again: {reason}.')
+        if len(reasons) > REASONS_SHOWN:
+            rest = reasons.total() - sum(tasks for _, tasks in reasons.most_common(REASONS_SHOWN))
+            lines.append(f"  {count(rest, 'task')} of other modules to run again.")
+        total = sum(tasks for group in self._workflow.groups for tasks in tasks_by_step(group))
+        if (fresh := total - len(carry.done) - reasons.total()) > 0:
+            lines.append(f"  {count(fresh, 'task')} to run for the first time.")
+        return "\n".join(lines)
+
+    def apply(self, run: Opened, relaunch: bool) -> None:
+        carry = self._carry
+        run.head_start = carry.start
+        run.after_crash = relaunch and self._past.finished is None
+        if not relaunch:  # Whoever resumes a run gives its tasks their retries afresh.
+            carry.tried = {key: replace(tried, failures=0) for key, tried in carry.tried.items()}
+        with _no_collection():
+            for record in carry.records():
+                run.recorder.add(record)
+            done = list(carry.done.values())
+            for first in range(0, len(done), LINES_AT_ONCE):
+                part = done[first : first + LINES_AT_ONCE]
+                run.recorder.add_ended(encode(part), part)
+            run.recorder.samples.clear()  # The model library has them already.
+            self._restore_attempts(run, relaunch)
+            self._restore_tuples(run)
+        self._put_aside_folders()
+
+    def _restore_attempts(self, run: Opened, relaunch: bool) -> None:
+        carry = self._carry
+        checkpoints = {
+            commit.unit: commit.checkpoint for commit in carry.commits if commit.checkpoint is not None
+        }
+        for key, tried in carry.tried.items():
+            failed = carry.failed.get(key)
+            if relaunch and failed is not None and not failed.blameless:
+                run.attempts.next[key] = Attempt(tried.attempts, verdict=failed.error)
+                continue
+            suspect = run.after_crash and key in carry.running
+            run.attempts.next[key] = Attempt(
+                tried.attempts + 1, checkpoints.get(key), tried.interrupted, suspect
+            )
+            run.attempts.failures[key] = tried.failures
+
+    def _restore_tuples(self, run: Opened) -> None:
+        carry = self._carry
+        unfinished = [
+            commit
+            for commit in carry.commits
+            if commit.checkpoint is not None and commit.unit not in carry.done
+        ]
+        in_use = restore(
+            run.space,
+            [put for commit in carry.commits for put in commit.puts],
+            [get for commit in carry.commits for get in commit.gets],
+            Counter(commit.unit for commit in unfinished),
+            carry.leases,
+            carry.done.__contains__,
+        )
+        run.vault.keep(in_use)
+
+    def _put_aside_folders(self) -> None:
+        """A changed task starts in an empty folder. What it wrote before is moved, not deleted."""
+        folder, groups = self._folder, self._workflow.groups
+        has_folders: dict[tuple[int, int], bool] = {}
+        for key in self._carry.void if (folder / "tasks").is_dir() else ():
+            if (key.group, key.instance) not in has_folders:
+                has_folders[key.group, key.instance] = group_dir(folder, groups, key).is_dir()
+            if has_folders[key.group, key.instance] and (old := task_dir(folder, groups, key)).exists():
+                new = (
+                    folder / "replaced" / str(self._past.launched.number) / old.relative_to(folder / "tasks")
+                )
+                try:
+                    new.parent.mkdir(parents=True, exist_ok=True)
+                    old.rename(new)
+                except OSError as error:
+                    raise cannot_write(folder, error) from None
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A long journal is millions of objects, none of them garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

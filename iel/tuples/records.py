@@ -1,0 +1,39 @@
+"""How the journal names tuples. These are part of its stored format."""
+
+from msgspec import Struct
+
+from iel.workflow.tasks import Key
+
+
+class TupleId(Struct, frozen=True, array_like=True, gc=False):
+    """A deterministic task's next attempt gives its puts the same ids, which is how repeats are known."""
+
+    task: Key
+    rank: int  # Within the task.
+    epoch: int  # The checkpoints before it.
+    tag: str
+    number: int  # Among that rank's puts under that tag since the last checkpoint.
+
+
+class Saved(Struct, frozen=True, array_like=True, gc=False):
+    """Where a tuple's frames are on disk."""
+
+    segment: int
+    offset: int
+    sizes: tuple[int, ...]
+    checksum: int
+
+
+class PutNote(Struct, frozen=True, array_like=True, gc=False):
+    id: TupleId
+    order: int  # Queues are sorted by it.
+    shape: tuple[int, ...] | None
+    saved: Saved | None
+
+
+class GetNote(Struct, frozen=True, array_like=True, gc=False):
+    task: Key
+    rank: int
+    id: TupleId
+    remove: bool
+    times: int = 1  # Reads of one tuple in a row count as one note.

@@ -1,0 +1,343 @@
+"""The tuple space as tasks use it: a take is a lease, and a put is provisional, until their unit commits.
+
+A unit is what succeeds or runs again as one: a task, or one round of coupled instances. When an
+attempt fails, its untaken puts are withdrawn, and what it got is reserved for the next attempt. That
+one so sees the same values and makes the same puts, of which those already taken are dropped.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from iel.tuples.records import GetNote, Saved, TupleId
+from iel.tuples.store import Entry, Store, Waiter
+from iel.workflow.tasks import Key
+
+SMALL_BYTES = 4096  # Kept even when consumed, so that a changed taker can run again without its putter.
+
+Place = tuple[Key, int, str]  # A task, one of its ranks, and a tag.
+
+
+class Got(Struct, eq=False):
+    task: Key
+    rank: int
+    entry: Entry
+    remove: bool
+    times: int = 1
+    replayed: int = 0
+    published: bool = False
+
+    def note(self) -> GetNote:
+        return GetNote(self.task, self.rank, self.entry.id, self.remove, self.times)
+
+
+class Account(Struct, eq=False):
+    """What a unit has done since it last committed."""
+
+    unit: Key
+    epoch: int = 0
+    puts: dict[TupleId, Entry] = {}
+    counts: dict[Place, int] = {}
+    gets: list[Got] = []
+    reserved: dict[Place, deque[Got]] = {}
+    unpublished: list[Got] = []
+
+
+class Commit(Struct):
+    puts: list[Entry]
+    gets: list[GetNote]
+    # This commit fixes for good something that these unfinished units did, so after a crash they must get
+    # the same tuples again.
+    leases: list[tuple[Key, list[GetNote]]]
+
+
+class Answer(Struct):
+    waiter: Waiter
+    entry: Entry
+    frames: Any  # None if they are only on disk.
+    saved: Saved | None
+
+
+class Space:
+    """Each tuple is taken exactly once, oldest first, and waiters are served in the order they came."""
+
+    def __init__(self, unit_of: Callable[[Key], Key]) -> None:
+        self.store = Store()
+        self.accounts: dict[Key, Account] = {}
+        # For the caller to act on and empty:
+        self.answers: list[Answer] = []
+        self.gained: list[str] = []  # Tags at which a kernel may now find its input.
+        self.retired: list[Saved] = []  # Copies on disk that only a changed workflow could need.
+        self.next_order = 0
+        self._unit_of = unit_of
+
+    def account(self, task: Key) -> Account:
+        return self.open(self._unit_of(task))
+
+    def open(self, unit: Key) -> Account:
+        if (account := self.accounts.get(unit)) is None:
+            account = self.accounts[unit] = Account(unit)
+        return account
+
+    def put(self, place: Place, frames: Any, shape: tuple[int, ...] | None, nbytes: int, held: bool) -> None:
+        task, rank, tag = place
+        account = self.account(task)
+        number = account.counts.get(place, 0)
+        account.counts[place] = number + 1
+        name = TupleId(task, rank, account.epoch, tag, number)
+        if (entry := account.puts.get(name)) is None:
+            entry = account.puts[name] = Entry(name, owner=account)
+        entry.void = False
+        if not (entry.taken and entry.exists):
+            entry.frames, entry.shape, entry.nbytes, entry.order = frames, shape, nbytes, self.next_order
+            self.next_order += 1
+            self._wake(name)
+        if entry.taken:
+            self._retire_if_spent(entry)
+            return
+        entry.held = held
+        while waiter := self.store.next_waiter(tag):
+            self._give(waiter, entry)
+            if waiter.remove:
+                return
+        self.store.append(entry)
+        self.gained.append(tag)
+
+    def get(self, waiter: Waiter) -> None:
+        """The answer comes through `answers`, now or after a later call."""
+        account = self.account(waiter.task)
+        if account.reserved and self._replay(account, waiter):
+            return
+        if not (queue := self.store.queue(waiter.tag)):
+            self.store.wait(waiter, waiter.tag)
+            return
+        entry = queue[0]
+        if waiter.remove:
+            self.store.remove(entry)
+        self._give(waiter, entry)
+
+    def _give(self, waiter: Waiter, entry: Entry) -> None:
+        self.answers.append(Answer(waiter, entry, entry.frames, entry.saved))
+        account = self.account(waiter.task)
+        if entry.owner is account:  # They commit or run again as one, so this needs no record.
+            if waiter.remove and not entry.readers:
+                del account.puts[entry.id]
+            return
+        last = account.gets[-1] if account.gets else None
+        same = last and last.entry is entry and (last.task, last.rank) == (waiter.task, waiter.rank)
+        if last and same and not (waiter.remove or last.remove or last.published):
+            last.times += 1
+        else:
+            account.gets.append(self._lease(account, waiter.task, waiter.rank, entry, waiter.remove))
+
+    def _lease(self, account: Account, task: Key, rank: int, entry: Entry, remove: bool) -> Got:
+        if remove:
+            entry.taken = True
+            if entry.saved is not None:
+                entry.frames = None
+        else:
+            entry.readers = entry.readers or []
+            entry.readers.append(account)
+        got = Got(task, rank, entry, remove)
+        account.unpublished.append(got)
+        return got
+
+    def _replay(self, account: Account, waiter: Waiter) -> bool:
+        reserved = account.reserved.get((waiter.task, waiter.rank, waiter.tag))
+        while reserved:
+            got = reserved[0]
+            entry = got.entry
+            if not entry.exists and entry.owner is not None:
+                self.store.wait(waiter, entry.id)
+                return True
+            if not entry.exists or (waiter.remove and not got.remove):  # This attempt goes another way.
+                self._lapse(account, [reserved.popleft()])
+                continue
+            self.answers.append(Answer(waiter, entry, entry.frames, entry.saved))
+            got.replayed += waiter.remove == got.remove
+            if got.replayed == got.times:
+                account.gets.append(reserved.popleft())
+            return True
+        return False
+
+    def _wake(self, name: TupleId) -> None:
+        waiters = list(iter(lambda: self.store.next_waiter(name), None))
+        for waiter in waiters:
+            self.get(waiter)
+
+    # For kernels, whose inputs are set aside before they get a device.
+
+    def depth(self, tag: str) -> int:
+        return len(self.store.queue(tag))
+
+    def has_prefix(self, prefix: str) -> bool:
+        return any(self.store.tags(prefix))
+
+    def offers(self, tag: str, count: int, held_too: bool) -> bool:
+        return sum(1 for _ in islice(self._offered(tag, held_too), count)) == count
+
+    def _offered(self, tag: str, held_too: bool) -> Iterator[Entry]:
+        return (entry for entry in self.store.queue(tag) if held_too or not entry.held)
+
+    def reserved(self, task: Key, tag: str) -> list[Entry]:
+        account = self.accounts.get(self._unit_of(task))
+        return [got.entry for got in account.reserved.get((task, 0, tag), ())] if account else []
+
+    def reserve(self, task: Key, tag: str, remove: bool, held_too: bool) -> Entry:
+        """Set a tuple aside, so that the task's next `get` of this tag finds it whatever others do."""
+        entry = next(self._offered(tag, held_too))
+        if remove:
+            self.store.remove(entry)
+        account = self.account(task)
+        account.reserved.setdefault((task, 0, tag), deque()).append(
+            self._lease(account, task, 0, entry, remove)
+        )
+        return entry
+
+    def rewind(self, task: Key) -> None:
+        """A kernel that moves to another device asks for its inputs again."""
+        account = self.account(task)
+        again = [got for got in account.gets if got.task == task]
+        account.gets = [got for got in account.gets if got.task != task]
+        self._reserve_again(account, again)
+
+    # The end of an attempt.
+
+    def commit(self, unit: Key, final: bool) -> Commit:
+        """The caller saves the puts, journals the commit, and then calls `committed`."""
+        account = self.accounts[unit]
+        if final:
+            self._lapse(account, _drain(account))
+        puts = [entry for entry in account.puts.values() if entry.queued or entry.taken or entry.readers]
+        gets = [got for got in account.gets if got.entry.owner is not account]
+        return Commit(
+            [entry for entry in puts if entry.exists or entry.consumed],
+            [got.note() for got in gets],
+            self._publish(account),
+        )
+
+    def _publish(self, committing: Account) -> list[tuple[Key, list[GetNote]]]:
+        leases = []
+        others = [other for got in committing.gets for other in _bound_by(got)]
+        for account in others:  # The list grows with those that they in turn got tuples from.
+            if account is not committing and account.unpublished:
+                gets = [
+                    got for got in account.unpublished if not got.published and got.entry.owner is not account
+                ]
+                account.unpublished = []
+                for got in gets:
+                    got.published = True
+                    others += _bound_by(got)
+                leases.append((account.unit, [got.note() for got in gets]))
+        return leases
+
+    def committed(self, unit: Key, final: bool) -> None:
+        account = self.accounts.pop(unit)
+        if not final:
+            after = self.accounts[unit] = Account(unit, account.epoch + 1, reserved=account.reserved)
+            for got in (got for reserved in after.reserved.values() for got in reserved):
+                got.published = False
+                after.unpublished.append(got)
+                if not got.remove and got.entry.readers:
+                    got.entry.readers[got.entry.readers.index(account)] = after
+        for entry in account.puts.values():
+            entry.owner, entry.void = None, False
+            if entry.held and entry.queued:
+                self.gained.append(entry.id.tag)
+            entry.held = False
+            if entry.taken and entry.saved is not None:
+                entry.frames = None
+            self._retire_if_spent(entry)
+            self._wake(entry.id)
+        for got in account.gets:
+            got.entry.consumed |= got.remove
+            self._release(account, got)
+
+    def roll_back(self, unit: Key, final: bool) -> None:
+        """An attempt has failed.
+
+        With `final`, there will be no other, so what it took goes back for others.
+        """
+        if (account := self.accounts.get(unit)) is None:
+            return
+        self.store.remove_all(entry for entry in account.puts.values() if entry.queued)
+        for entry in account.puts.values():
+            entry.void = True
+        gets, account.gets, account.counts = account.gets, [], {}
+        self._reserve_again(account, gets)
+        gets = _drain(account)
+        self._lapse(account, [got for got in gets if final or got.entry.owner is account])
+        self._reserve_again(account, [got for got in gets if not final and got.entry.owner is not account])
+        for entry in list(account.puts.values()):
+            if not entry.taken and not entry.readers:
+                del account.puts[entry.id]
+                self._retire(entry)
+        if final:
+            del self.accounts[unit]
+            for entry in account.puts.values():
+                if not entry.exists:
+                    entry.owner = None
+                    self._wake(entry.id)
+
+    @staticmethod
+    def _reserve_again(account: Account, gets: list[Got]) -> None:
+        for reserved in account.reserved.values():
+            for got in islice(reserved, 1):
+                got.replayed = 0
+        for got in reversed(gets):
+            got.replayed = 0
+            account.reserved.setdefault((got.task, got.rank, got.entry.id.tag), deque()).appendleft(got)
+
+    def _lapse(self, account: Account, gets: Iterable[Got]) -> None:
+        returned: dict[str, list[Entry]] = {}
+        for got in gets:
+            entry = got.entry
+            got.published = True  # There is nothing left to say of it.
+            if got.remove:
+                entry.taken = False
+                if entry.exists and not entry.void:
+                    returned.setdefault(entry.id.tag, []).append(entry)
+            else:
+                self._release(account, got)
+        for tag, entries in returned.items():
+            self.store.put_back(tag, entries)
+            self.gained.append(tag)
+            while self.store.queue(tag) and (waiter := self.store.next_waiter(tag)):
+                self.get(waiter)
+
+    def _release(self, account: Account, got: Got) -> None:
+        if not got.remove and got.entry.readers:
+            got.entry.readers.remove(account)
+        self._retire_if_spent(got.entry)
+
+    def _retire_if_spent(self, entry: Entry) -> None:
+        if entry.consumed and not entry.readers and (entry.owner is None or entry.nbytes > SMALL_BYTES):
+            self._retire(entry)
+
+    def _retire(self, entry: Entry) -> None:
+        if entry.saved is not None:
+            self.retired.append(entry.saved)
+        entry.frames = entry.saved = None
+
+    def drop(self, prefix: str) -> None:
+        """Free the tuples of these tags, which no task can ask for any more."""
+        entries = [entry for tag in self.store.tags(prefix) for entry in self.store.queue(tag)]
+        self.store.remove_all(entries)
+        for entry in entries:
+            self._retire(entry)
+
+
+def _drain(account: Account) -> list[Got]:
+    reserved, account.reserved = account.reserved, {}
+    return [got for gets in reserved.values() for got in gets]
+
+
+def _bound_by(got: Got) -> list[Account]:
+    """The unfinished units that this get depends on: the putter, and any that read the tuple before it
+    was taken.
+    """
+    putters = [] if got.entry.owner is None else [got.entry.owner]
+    return putters + (got.entry.readers or []) if got.remove else putters
