@@ -1,0 +1,96 @@
+"""Every example, and the README's workflow, runs from a copy and gives the answer that theory does."""
+
+import csv
+import math
+import re
+import shutil
+
+import pytest
+import yaml
+
+from tests.running import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def example(project):
+    def run(name, *words, **options):
+        shutil.copytree(EXAMPLES / name, project.folder, dirs_exist_ok=True)
+        project.run(None, None, *words, **options)
+        return project.tasks()
+
+    return run
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
+
+
+def test_a_call_counts_primes_on_two_ranks(example):
+    assert example("call", "--set", "limit=10000")["count"]["result"] == {"primes": 1229, "ranks": 2}
+
+
+def test_commands_pass_a_file_on_and_keep_the_title_as_text(example, project):
+    example("commands")
+    title, *counts = project.iel("logs", project.run_dir, "tally").stdout.splitlines()
+    assert title == "Fruit; $(whoami)'s *"
+    assert [line.split() for line in counts] == [["3", "pear"], ["2", "fig"], ["1", "plum"]]
+
+
+def test_an_ensemble_is_gathered_although_one_member_fails(example):
+    tasks = example("ensemble", exits=1)
+    assert tasks["gather"]["result"] == {
+        "Earth": pytest.approx(math.tau * math.sqrt(1 / 9.81), rel=1e-5),
+        "Moon": pytest.approx(math.tau * math.sqrt(1 / 1.62), rel=1e-5),
+        "Mars": pytest.approx(math.tau * math.sqrt(2 / 3.71), rel=1e-5),
+        "Orbit": None,
+    }
+    (failed,) = (task for task in tasks.values() if task["state"] == "failed")
+    assert "gravity must be positive" in failed["error"]
+
+
+def test_coupled_groups_stop_together_once_they_agree(example):
+    tasks = example("coupling").values()
+    wire, air = ([task for task in tasks if task["module"] == name] for name in ("wire", "air"))
+    assert 2 < len(wire) == len(air) < 50
+    # The positive root of warming * (1 + 0.004 * warming) = 120.
+    assert air[-1]["result"] == pytest.approx((math.sqrt(1 + 4 * 0.004 * 120) - 1) / 0.008, abs=1e-5)
+
+
+def test_a_pipeline_keeps_its_samples_apart(example):
+    tasks = example("pipeline")
+    shares = {
+        name: tasks[f"measure[sample=samples/{name}.txt]"]["result"] for name in ("leaf", "root", "seed")
+    }
+    assert shares == {"leaf": 2 / 7, "root": 6 / 8, "seed": 2 / 4}
+    assert tasks["rank"]["result"] == ["root", "seed", "leaf"]
+
+
+def test_a_kernel_clips_a_wave_on_a_device(example):
+    tasks = example("kernel")
+    assert tasks["clip"]["device"]
+    assert tasks["inspect"]["result"] == {"peak": 0.5, "flat_share": pytest.approx(2 / 3, abs=1e-3)}
+
+
+def test_a_search_tries_the_whole_grid_and_names_the_best(example, project):
+    assert example("search")["announce"]["result"] == "45 degrees at 14 m/s"
+    with (project.run_dir / "aim.csv").open() as table:
+        tried = [(int(row["degrees"]), int(row["speed"])) for row in csv.DictReader(table)]
+    assert tried == [(degrees, speed) for degrees in range(15, 76, 15) for speed in (10, 14, 18)]
+
+
+def test_the_readme_workflow_runs_as_printed(project):
+    project.write("workflow.yaml", blocks("README.md", "yaml")[0])
+    done = project.iel("run", "workflow.yaml", "--run-dir", project.run_dir)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert project.iel("logs", project.run_dir, "total").stdout.split() == ["385"]
+
+
+def test_the_tutorial_quotes_workflows_that_exist():
+    files = [*EXAMPLES.glob("*/workflow.yaml"), ROOT / "workflows" / "starter.yaml"]
+    real = [yaml.safe_load(path.read_text(encoding="utf-8").replace("../modules/", "")) for path in files]
+    quoted = [yaml.safe_load(block) for block in blocks("docs/tutorial.md", "yaml")]
+    assert quoted
+    for excerpt in quoted:
+        assert any(excerpt.items() <= workflow.items() for workflow in real), excerpt
