@@ -5,33 +5,41 @@ decides whether a value stays one word, but never whether it is run.
 """
 
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Iterator
 
 from iel.workflow.template import Names, Text, as_text
 
 VARIABLE = "IEL_VALUE_"
 MARK = "\0"  # Stands for a placeholder; no shell line can hold it.
-HEREDOC = re.compile(r"""<<-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
-OPENERS = {"$((": "))", "$(": ")", "(": ")", "`": "`", '"': '"', "'": "'"}
-INSIDE_QUOTES = ("$((", "$(", "`")
+HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^'\0]*'|"[^"\0\\]*"|\\[^\0]|[^\s;&|<>()`'"\\\0])+)""")
+# Inside a `case`, a ) ends a pattern and not the bracket around it.
+CASE = re.compile(r"(?:(?<=[;&|(`\n])|\b(?:then|do|else)\s)\s*case\s[^\n;]*?\sin\s")
+CLOSERS = {"$((": "))", "$[": "]", "$(": ")", "`": "`", "((": "))", "(": ")", '"': '"', "'": "'"}
+EXPANSIONS = ("$((", "$[", "$(", "`")
+ARITHMETIC = ("$((", "$[", "((")
+DOCUMENT = "<<"  # The body of a here-document reads like double quotes that nothing closes.
 
 
 def fill_shell(line: Text, names: Names) -> tuple[str, dict[str, str]]:
     """The script and the variables that it needs. Raises ValueError for a value that cannot stay text."""
     if isinstance(line, str):
         return line, {}
-    filler = _Filler(MARK.join(line.parts[::2]), [(name, as_text(names[name])) for name in line.names])
+    values = ((name, as_text(names[name])) for name in line.names)
+    filler = _Filler(MARK.join(line.parts[::2]), values, {}, "")
     return filler.run(), filler.variables
 
 
 class _Filler:
-    def __init__(self, source: str, values: list[tuple[str, str]]) -> None:
+    def __init__(
+        self, source: str, values: Iterator[tuple[str, str]], variables: dict[str, str], outermost: str
+    ) -> None:
         self.source = source
         self.position = 0
-        self.values = iter(values)
-        self.variables: dict[str, str] = {}
-        self.closers: list[str] = []  # What ends each open quote or bracket.
-        self.heredocs: list[tuple[str, bool]] = []  # Those that start on the next line.
+        self.values = values
+        self.variables = variables
+        self.open = [outermost]  # The quotes and brackets around this position.
+        self.heredocs: list[re.Match[str]] = []  # Those that start on the next line.
 
     def run(self) -> str:
         script = []
@@ -46,65 +54,76 @@ class _Filler:
     def _at(self, text: str) -> bool:
         return self.source.startswith(text, self.position)
 
+    def _at_word(self, text: str) -> bool:
+        return self._at(text) and self.source[self.position - 1 : self.position] in " \t\n;"
+
     def _token(self) -> str:
-        closer = self.closers[-1] if self.closers else None
+        inside = self.open[-1]
         if self._at(MARK):
             self._take(1)
-            return self._reference(closer)
-        if closer and self._at(closer):
-            return self._take(len(self.closers.pop()))
-        if closer == "'":
+            return self._reference()
+        if inside in CLOSERS and self._at(CLOSERS[inside]):
+            return self._take(len(CLOSERS[self.open.pop()]))
+        if inside == "'":
             return self._take(1)
         if self._at("\\" + MARK) or self._at("$" + MARK):
             return "\\" + self._take(1)
         if self._at("\\"):
             return self._take(2)
-        for opener in INSIDE_QUOTES if closer == '"' else OPENERS:
-            if self._at(opener):
-                self.closers.append(OPENERS[opener])
+        quoted, in_arithmetic = inside in ('"', DOCUMENT), self._in_arithmetic()
+        for opener in EXPANSIONS if quoted else CLOSERS:
+            if self._at(opener) and not (opener == "((" and in_arithmetic):
+                self.open.append(opener)
                 return self._take(len(opener))
-        return self._take(1) if closer == '"' or "))" in self.closers else self._unquoted()
+        return self._take(1) if quoted or in_arithmetic else self._unquoted()
+
+    def _in_arithmetic(self) -> bool:
+        return next(opener for opener in reversed(self.open) if opener not in ("(", '"', "'")) in ARITHMETIC
 
     def _unquoted(self) -> str:
-        if self._at("#") and self.source[self.position - 1 : self.position] in ("", " ", "\t", "\n", ";"):
-            return self._marks_as(self._line(), lambda: self._reference('"'))
+        if self._at_word("#"):
+            return re.sub(MARK, lambda _: self._reference(), self._line())
         if self._at("<<<"):
             return self._take(3)
         if found := HEREDOC.match(self.source, self.position):
-            self.heredocs.append((found[2], bool(found[1])))
+            self.heredocs.append(found)
             return self._take(len(found[0]))
+        if not self.heredocs and CASE.match(self.source, self.position):
+            self.open.append("case")
+            return self._take(self.source.index("case", self.position) + len("case") - self.position)
+        if self.open[-1] == "case" and self._at_word("esac"):
+            self.open.pop()
         text = self._take(1)
-        while text.endswith("\n") and self.heredocs:
-            text += self._heredoc(*self.heredocs.pop(0))
+        if text == "\n":
+            while self.heredocs:
+                text += self._heredoc(self.heredocs.pop(0))
         return text
 
     def _line(self) -> str:
         end = self.source.find("\n", self.position)
         return self._take((len(self.source) if end < 0 else end) - self.position)
 
-    def _heredoc(self, delimiter: str, quoted: bool) -> str:
-        body = ""
-        while self.position < len(self.source):
+    def _heredoc(self, start: re.Match[str]) -> str:
+        indent, word = "\t" if start[1] else "", start[2]
+        (delimiter,) = shlex.split(word)
+        body = end = ""
+        while self.position < len(self.source) and not end:
             line = self._line()
-            if line.lstrip("\t") == delimiter:
-                return body + line + self._take(1)
-            if not quoted:
-                body += self._marks_as(line, lambda: self._reference('"')) + self._take(1)
-                continue
-            # Nothing is expanded here, so values go in as they are. Only the delimiter could get out.
-            line = self._marks_as(line, lambda: next(self.values)[1])
-            if delimiter in (part.lstrip("\t") for part in line.split("\n")):
-                raise ValueError(f'a value has the line "{delimiter}", which would end the here-document')
-            body += line + self._take(1)
-        return body
+            if line.lstrip(indent) == delimiter:
+                end = line + self._take(1)
+            else:
+                body += line + self._take(1)
+        if delimiter == word:
+            return _Filler(body, self.values, self.variables, DOCUMENT).run() + end
+        # A quoted word means that nothing is expanded, so values go in as they are. Only it could get out.
+        body = re.sub(MARK, lambda _: next(self.values)[1], body)
+        if delimiter in (line.lstrip(indent) for line in body.removesuffix("\n").split("\n")):
+            raise ValueError(f'a value has the line "{delimiter}", which would end the here-document')
+        return body + end
 
-    @staticmethod
-    def _marks_as(text: str, replacement: Callable[[], str]) -> str:
-        return re.sub(MARK, lambda _: replacement(), text)
-
-    def _reference(self, closer: str | None) -> str:
+    def _reference(self) -> str:
         name, value = next(self.values)
-        if "))" in self.closers:
+        if self._in_arithmetic():
             # Arithmetic evaluates the text of variables too.
             if not re.fullmatch(r"-?[0-9]+", value):
                 raise ValueError(
@@ -114,6 +133,6 @@ class _Filler:
         variable = f"{VARIABLE}{len(self.variables)}"
         self.variables[variable] = value
         expansion = f"${{{variable}}}"
-        if closer == '"':
+        if self.open[-1] in ('"', DOCUMENT):
             return expansion
-        return f"'\"{expansion}\"'" if closer == "'" else f'"{expansion}"'
+        return f"'\"{expansion}\"'" if self.open[-1] == "'" else f'"{expansion}"'
