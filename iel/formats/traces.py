@@ -131,6 +131,9 @@ class _DaxReader:
         except expat.ExpatError as error:
             message = f"is not XML: {expat.ErrorString(error.code)}. Correct it."
             raise InputError(Problem(message, str(self._path), error.lineno, error.offset + 1)) from None
+        except (LookupError, ValueError):
+            message = "names an encoding that IEL cannot read. Save it as UTF-8, and say so on this line."
+            raise InputError(Problem(message, str(self._path), 1, 1)) from None
         problems: list[Problem] = []
         for child, other, line, column in self._references:
             if other not in self._tasks:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +11,9 @@ from iel.formats.traces import Trace, read_trace
 from iel.workflow.errors import InputError, Problem
 
 HEADER = "# Written by `iel import`."
+LONGEST_WORK = 1e300  # The most seconds that a workflow may give.
+LONGEST_PLAIN_KEY = 1000  # YAML needs a ? before a longer one.
+UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")  # To YAML, but not to JSON.
 
 
 class Imported(Struct):
@@ -32,12 +36,13 @@ def import_trace(source: Path, target: Path, time_scale: float) -> Imported:
         untimed += not timed
         task.seconds = float(f"{task.seconds * time_scale:.9g}") if timed and task.seconds else 0.0
         task.parents = list(dict.fromkeys(task.parents))
+    work = sum(task.seconds or 0 for task in trace.tasks)
+    if work >= LONGEST_WORK:
+        raise InputError(f"At --time-scale {time_scale:g}, the tasks last too long. Give a smaller one.")
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text(_workflow_text(trace, time_scale), encoding="utf-8")
     edges = sum(len(task.parents) for task in trace.tasks)
-    return Imported(
-        str(target), len(trace.tasks), edges, untimed, sum(task.seconds or 0 for task in trace.tasks)
-    )
+    return Imported(str(target), len(trace.tasks), edges, untimed, work)
 
 
 def _workflow_text(trace: Trace, time_scale: float) -> str:
@@ -50,7 +55,7 @@ def _workflow_text(trace: Trace, time_scale: float) -> str:
     ]
     for task in trace.tasks:
         lines += [
-            f"  {_quoted(task.id)}:",
+            _key(task.id),
             "    call: iel.replay:wait",
             f"    args: {{seconds: {task.seconds}}}",
             f"    estimate: {task.seconds}",
@@ -60,5 +65,10 @@ def _workflow_text(trace: Trace, time_scale: float) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _key(name: str) -> str:
+    quoted = _quoted(name)
+    return f"  {quoted}:" if len(quoted) < LONGEST_PLAIN_KEY else f"  ? {quoted}\n  :"
+
+
 def _quoted(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

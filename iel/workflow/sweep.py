@@ -56,9 +56,13 @@ class Stepped(Struct, frozen=True, tag="range"):
         return units if self.decimals is None else units / 10**self.decimals
 
     def position(self, value: Any) -> int | None:
-        if type(value) not in (int, float) or not math.isfinite(value):
+        ends = self[0], self[self.length - 1]
+        if type(value) not in (int, float) or not min(ends) <= value <= max(ends):
             return None
-        position: int = round((value * 10 ** (self.decimals or 0) - self.first) / self.step)
+        # In integers, since a float cannot hold a large seed or tell it from the next.
+        numerator, denominator = value.as_integer_ratio()
+        offset = numerator * 10 ** (self.decimals or 0) - self.first * denominator
+        position: int = round(offset / (self.step * denominator))
         return position if 0 <= position < self.length and self[position] == value else None
 
 

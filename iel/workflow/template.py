@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-PLACEHOLDER = re.compile(r"\{\{ *([^\W\d](?:[\w. -]*\w)?) *\}\}")
+# A name may be that of a table's column, with its unit, as in "Body Mass (g)".
+PLACEHOLDER = re.compile(r"\{\{ *([^\W\d](?:[\w. ()\[\]/%°-]*[\w)\]%])?) *\}\}")
 TASK_NAMES = ("copy", "iteration", "trial", "task_dir", "group_dir", "run_dir", "workflow_dir")
 SCALARS = frozenset({str, int, float, bool, type(None)})
 

@@ -1,4 +1,4 @@
-"""Finds tasks that could write one template or `stdout` at the same time."""
+"""Finds tasks that could write one template, `stdout` or link to an input at the same time."""
 
 import os
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 from iel.workflow.records import Module, Workflow
 from iel.workflow.sweep import identity, shared_keys
 from iel.workflow.tasks import Key, Scope, keys_of, task_id
-from iel.workflow.template import Text, fill_text, names_in
+from iel.workflow.template import Text, fill, fill_text, names_in
 
 TASKS_EXAMINED = 200_000  # Of each group.
 WRITERS_COMPARED = 64  # Of each path.
@@ -17,7 +17,7 @@ RUN_DIR = Path("/RUN")
 
 def find_clashes(workflow: Workflow) -> Iterator[tuple[str, str, str]]:
     """For each module with a clash: its name, the key that writes, and what is wrong."""
-    writers: dict[str, list[Key]] = {}
+    writers: dict[str, list[tuple[Key, str | None]]] = {}
     reported: set[str] = set()
     for position, group in enumerate(workflow.groups):
         outputs = [_outputs(workflow.modules[step.module]) for step in group.steps]
@@ -29,16 +29,18 @@ def find_clashes(workflow: Workflow) -> Iterator[tuple[str, str, str]]:
         for key in islice(tasks, TASKS_EXAMINED):
             scope = Scope(workflow, RUN_DIR, key)
             module = scope.module
-            for field, name in outputs[key.step] if module.name not in reported else ():
-                path = os.path.normpath(
-                    workflow.folder / fill_text(module.cwd or "", scope) / fill_text(name, scope)
-                )
+            if module.name in reported:
+                continue
+            for field, name, path, source in _files(scope, outputs[key.step]):
                 earlier = writers.setdefault(path, [])
-                rival = next(
-                    (other for other in earlier[-WRITERS_COMPARED:] if _may_overlap(workflow, other, key)),
-                    None,
+                rivals = (
+                    other
+                    for other, linked in earlier[-WRITERS_COMPARED:]
+                    if (source is None or source != linked) and other != key
+                    if _may_overlap(workflow, other, key)
                 )
-                earlier.append(key)
+                rival = next(rivals, None)
+                earlier.append((key, source))
                 if rival is not None and not path.startswith("/dev/"):
                     reported.add(module.name)
                     names = " and ".join(task_id(workflow.groups, task) for task in (rival, key))
@@ -51,9 +53,28 @@ def find_clashes(workflow: Workflow) -> Iterator[tuple[str, str, str]]:
 
 
 def _outputs(module: Module) -> list[tuple[str, Text]]:
+    if "task_dir" in names_in(module.cwd):
+        return []
     outputs = [("templates", name) for name, _ in module.templates]
     outputs += [("stdout", module.stdout)] if module.stdout is not None else []
-    return [(field, name) for field, name in outputs if "task_dir" not in names_in([name, module.cwd])]
+    shared = [(field, name) for field, name in outputs if "task_dir" not in names_in(name)]
+    return shared + [("inputs", name) for name in module.inputs]
+
+
+def _files(scope: Scope, outputs: list[tuple[str, Text]]) -> Iterator[tuple[str, str, str, str | None]]:
+    """The key, name and path of each file that a task writes and, for a link, what it leads to."""
+    folder = scope.workflow.folder
+    cwd = os.path.join(folder, fill_text(scope.module.cwd or "", scope))
+    for field, name in outputs:
+        if field != "inputs":
+            yield field, str(name), os.path.normpath(os.path.join(cwd, fill_text(name, scope))), None
+            continue
+        names = fill(name, scope)
+        for item in names if isinstance(names, list) else [names]:
+            source = os.path.normpath(os.path.join(folder, str(item)))
+            link = os.path.normpath(os.path.join(cwd, os.path.basename(source)))
+            if link != source:
+                yield field, f"the link {os.path.basename(source)}", link, source
 
 
 def _may_overlap(workflow: Workflow, first: Key, second: Key) -> bool:

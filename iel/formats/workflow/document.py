@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from os import PathLike, fspath
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iel.workflow.errors import InputError, Problem
+from iel.workflow.template import PLACEHOLDER
 
 MAX_DEPTH = 64
 MAX_VALUES = 10_000_000  # Counting each use of an alias in full.
@@ -28,12 +30,20 @@ NUMBER = re.compile(
 )
 STANDARD_TAG = "tag:yaml.org,2002:"
 
+TABBED = re.compile(r"^ *\t[ \t]*", re.MULTILINE)
+TAB_WIDTHS = (4, 2, 8)
+MAX_MENDED = 100
+NO_TABS = "YAML does not allow a tab here. Indent with spaces."
+QUOTE_PLACEHOLDER = 'Quote a value that has an unquoted placeholder, as in "{{x}}".'
+HIDDEN_BRACES = "\ufdd0\ufdd1"  # Noncharacters, which no text holds.
+
 
 class Node(Struct, gc=False):
     value: Any  # A scalar, a list of nodes, or a dict of nodes by the text of their keys.
     line: int | None = None
     column: int | None = None
     text: str | None = None  # A scalar as it was typed.
+    quoted: bool = False
     key: "Node | None" = None
     path: str | None = None  # Stands in for the line where a driver gave a dict.
     file: str | None = None  # If it is not the workflow file.
@@ -56,6 +66,11 @@ def plain(node: Node) -> Any:
     return [plain(item) for item in node.value] if isinstance(node.value, list) else node.value
 
 
+def native(value: Any) -> Any:
+    """Python's own number or list for NumPy's, which a driver may give."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def from_python(value: Any, path: str = "", depth: int = 0) -> Node:
     if depth > MAX_DEPTH:
         raise InputError(f"The workflow is nested more than {MAX_DEPTH} deep, the limit. Flatten it.")
@@ -73,17 +88,63 @@ def from_python(value: Any, path: str = "", depth: int = 0) -> Node:
 
 def parse(text: str, file: str, problems: list[Problem]) -> Node:
     """Adds to `problems` what it can read past, and raises InputError with them all at what it cannot."""
-    builder = _Builder(file, problems)
-    try:
-        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
-            builder.add(event)
-    except yaml.YAMLError as error:
-        raise InputError(*problems, *_syntax_problems(error, text, file)) from None
-    return builder.root or Node(None, 1, 1)
+    # Tabs and unquoted placeholders are mended in a copy, so that they hide no other error.
+    for width in (None, *TAB_WIDTHS):
+        mended = text if width is None else _without_tabs(text, width)
+        found: list[Problem] = []
+        try:
+            root = _parse_past_placeholders(mended, text, file, found)
+        except _Tabs as error:
+            if width is None:
+                problems += error.problems
+        except InputError as error:
+            if width is None:
+                raise InputError(*problems, *error.problems) from None
+        else:
+            problems += found
+            return root
+    raise InputError(*problems)
+
+
+class _Tabs(InputError):
+    pass
+
+
+def _without_tabs(text: str, width: int) -> str:
+    return TABBED.sub(lambda indent: indent[0].expandtabs(width), text)
+
+
+def _parse_past_placeholders(text: str, typed: str, file: str, problems: list[Problem]) -> Node:
+    lines = text.split("\n")
+    shifts = [len(line) - len(original) for line, original in zip(lines, typed.split("\n"), strict=True)]
+    while True:
+        found = list(problems)
+        builder = _Builder(file, found, shifts)
+        try:
+            for event in yaml.parse("\n".join(lines), Loader=yaml.CBaseLoader):
+                builder.add(event)
+        except yaml.YAMLError as error:
+            faults = _syntax_problems(error, "\n".join(lines), file)
+            if faults[0].message == NO_TABS:
+                raise _Tabs(*found, *faults) from None
+            number = (faults[0].line or 1) - 1
+            if not faults[0].message.endswith(QUOTE_PLACEHOLDER) or len(problems) == MAX_MENDED:
+                raise InputError(*found, *faults) from None
+            problems += faults
+            lines[number] = PLACEHOLDER.sub(_hide_braces, lines[number])
+        else:
+            problems[:] = found
+            return builder.root or Node(None, 1, 1)
+
+
+def _hide_braces(placeholder: re.Match[str]) -> str:
+    return placeholder[0].translate(str.maketrans("{}", HIDDEN_BRACES))
 
 
 class _Builder:
-    def __init__(self, file: str, problems: list[Problem]) -> None:
+    def __init__(self, file: str, problems: list[Problem], shifts: list[int]) -> None:
+        """`shifts` has, for each line, the columns that mending it added."""
+        self._shifts = {number: shift for number, shift in enumerate(shifts) if shift}
         self.root: Node | None = None
         self._file = file
         self._problems = problems
@@ -105,7 +166,8 @@ class _Builder:
             return
         if not isinstance(event, yaml.NodeEvent):
             return
-        node = Node([], event.start_mark.line + 1, event.start_mark.column + 1)  # type: ignore[union-attr]
+        mark: Any = event.start_mark
+        node = Node([], mark.line + 1, mark.column + 1 - self._shifts.get(mark.line, 0))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refuse(
@@ -128,8 +190,13 @@ class _Builder:
                 node, f"the tag {tag} means nothing here. Remove it, or quote text that starts with !."
             )
         if isinstance(event, yaml.ScalarEvent):
-            is_text = tag in ("!", STANDARD_TAG + "str") if tag else bool(event.style)
-            node.text, node.value = event.value, event.value if is_text else scalar(event.value)
+            text = event.value
+            if HIDDEN_BRACES[0] in text:
+                text = text.translate(str.maketrans(HIDDEN_BRACES, "{}"))
+            node.quoted = tag in ("!", STANDARD_TAG + "str") if tag else bool(event.style)
+            node.text, node.value = text, text if node.quoted else scalar(text)
+            if tag == STANDARD_TAG + "float" and type(node.value) is int:
+                node.value = float(Decimal(node.value))
             self._attach(node, event.anchor)
         elif len(self._open) == MAX_DEPTH:
             raise self._refuse(node, f"this is nested more than {MAX_DEPTH} deep, the limit. Flatten it.")
@@ -165,7 +232,7 @@ class _Builder:
                 return Node(text, node.line, node.column, text)
             if key.text is None:
                 self._problem(key, "a key must be a name, not a list or a mapping. Quote it.")
-            elif key.text == "<<":
+            elif key.text == "<<" and not key.quoted:
                 for source in value.value if isinstance(value.value, list) else [value]:
                     if isinstance(source.value, dict):
                         merged = source.value | merged
@@ -199,10 +266,13 @@ def _syntax_problems(error: yaml.YAMLError, text: str, file: str) -> list[Proble
         tabs = [
             (number, found.end()) for number, row in enumerate(lines, 1) if (found := re.match(r" *\t", row))
         ]
-        message = "YAML does not allow a tab here. Indent with spaces."
-        return [Problem(message, file, *place) for place in tabs or [(mark.line + 1, mark.column + 1)]]
+        return [Problem(NO_TABS, file, *place) for place in tabs or [(mark.line + 1, mark.column + 1)]]
+    for number in range(max(mark.line - 1, 0), min(mark.line + 1, len(lines))):
+        if found := re.search(r"(?:^ *|[:-])(\xa0)", lines[number]):
+            message = "this is a no-break space, which YAML takes for a letter. Type a plain space."
+            return [Problem(message, file, number + 1, found.start(1) + 1)]
     remedy = "Check the indentation, brackets and quotes, and quote text that holds a colon."
-    if re.search(r"""^[^"']*\{\{""", line):
-        remedy = 'Quote a value that has an unquoted placeholder, as in "{{x}}".'
+    if (placeholder := PLACEHOLDER.search(line)) and not re.search("[\"']", line[: placeholder.start()]):
+        remedy = QUOTE_PLACEHOLDER
     cause = ", ".join(filter(None, (error.context, error.problem)))
     return [Problem(f"this is not YAML: {cause}. {remedy}", file, mark.line + 1, mark.column + 1)]

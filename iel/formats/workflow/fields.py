@@ -1,15 +1,16 @@
 """Reads typed values out of nodes. It notes each problem and goes on, so that all are listed at once."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from iel.formats.workflow.document import Node
+from iel.formats.workflow.document import Node, native, scalar
 from iel.workflow.durations import read_seconds
 from iel.workflow.errors import Problem, suggest
-from iel.workflow.template import Template, Text, as_text, bind, parse
+from iel.workflow.template import PLACEHOLDER, Template, Text, as_text, bind, parse
 
 MAX_COUNT = 1_000_000_000
 
@@ -57,6 +58,7 @@ class Reader:
         self.constants: dict[str, Any] = {}  # The parameters that are the same for every task.
         self.uses: list[Use] = []
         self.names_seen: set[str] = set()
+        self._unusable_names: list[str] = []
 
     def problem(self, node: Node, message: str) -> Problem:
         if node.path:
@@ -103,17 +105,30 @@ class Reader:
 
     def expanded(self, node: Node) -> Node:
         """In place of a placeholder for a list or a mapping, nodes for its value, which is never scanned."""
-        if isinstance(node.value, str) and isinstance(text := parse(node.value), Template):
+        if hasattr(node.value, "tolist"):
+            return _nodes(node.value, node)
+        if node.text and "{{" in node.text and isinstance(text := parse(node.text), Template):
             name = text.sole_name or ""
-            if isinstance(self.constants.get(name), list | dict):
+            if isinstance(native(self.constants.get(name)), list | dict):
                 self.names_seen.add(name)
                 return _nodes(self.constants[name], node)
         return node
+
+    def declare(self, names: Iterable[str]) -> None:
+        self._unusable_names += [name for name in names if not PLACEHOLDER.fullmatch(f"{{{{{name}}}}}")]
+
+    def unusable(self, text: str) -> Iterator[tuple[int, str]]:
+        """Where the text tries to use a name that no placeholder can have, and so would stay unfilled."""
+        for name in dict.fromkeys(self._unusable_names):
+            if found := re.search(rf"\{{\{{ *{re.escape(name)} *\}}\}}", text):
+                yield found.start(), f'"{name}" cannot be a placeholder. Rename it to a word such as mass_kg.'
 
     def scan(self, text: str, node: Node, rule: Rule | None = None, keep: bool = False) -> Any:
         """With `keep`, even constants stay placeholders."""
         if "{{" not in text or node.text is None:
             return text
+        for _, message in self.unusable(text):
+            self.fail(node, message)
         template = parse(text)
         if isinstance(template, Template):
             self.names_seen.update(template.names)
@@ -159,10 +174,12 @@ class Reader:
         if node is None:
             return default
         value = self.scan(node.value, node, rule) if isinstance(node.value, str) else node.value
+        value = scalar(value) if node.quoted and value is node.value else native(value)
         if isinstance(value, Template) and value.sole_name:
             return value
         if (converted := rule.convert(value)) is None:
-            given = shown(node) if value is node.value or isinstance(value, Template) else repr(value)
+            as_typed = isinstance(value, Template) or "{{" not in (node.text or "")
+            given = shown(node) if as_typed else repr(value)
             self.fail(node, f"{what} is {given}. Give {rule.wanted}.")
             return default
         return converted
@@ -181,6 +198,7 @@ class Reader:
 
 
 def _nodes(value: Any, place: Node) -> Node:
+    value = native(value)
     if isinstance(value, list):
         value = [_nodes(item, place) for item in value]
     elif isinstance(value, dict):

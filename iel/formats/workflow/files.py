@@ -1,6 +1,8 @@
 """Checks the files that modules name, without running any of them."""
 
 import ast
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,8 +28,11 @@ class FileCheck:
         file, _, name = call.target.rpartition(":")
         path = reader.folder / file
         if not file.endswith(".py"):
+            if file and not all(re.fullmatch(r"[\w-]+", part) for part in file.split(".")):
+                forms = "file.py:function or package.module:function"
+                reader.fail(fields["call"], f'"{file}" is no Python file or module. Write it as {forms}.')
             return
-        if not path.is_file():
+        if not os.path.isfile(path):
             nearby = [str(found.relative_to(reader.folder)) for found in reader.folder.glob("*.py")]
             remedy = suggest(file, nearby) if nearby else RELATIVE
             reader.fail(fields["call"], f"the file {file} does not exist. {remedy}")
@@ -61,7 +66,7 @@ class FileCheck:
             if not isinstance(source, str):
                 continue
             path = reader.folder / source
-            if not path.exists():
+            if not os.path.exists(path):
                 if runs_first:
                     reader.fail(fields[key], f"the {what} {source} does not exist. {RELATIVE}")
             elif what == "template":
@@ -75,6 +80,8 @@ class FileCheck:
             self._reader.problems += error.problems
             return
         for number, line in enumerate(lines, 1):
+            for offset, message in self._reader.unusable(line):
+                self._reader.problems.append(Problem(message, str(path), number, offset + 1))
             for found in PLACEHOLDER.finditer(line):
                 self._reader.names_seen.add(found[1])
                 yield Use(found[1], Node(None, number, found.start() + 1, file=str(path)))

@@ -86,7 +86,9 @@ def _links(
 ) -> dict[int, Node]:
     found = {}
     for node in reader.items(draft.fields.get(key)):
-        name = reader.name(node, f"an entry of `{key}`")
+        name = (
+            node.text if node.text and node.text in positions else reader.name(node, f"an entry of `{key}`")
+        )
         start = f'group "{draft.name}" {VERBS[key]} "{name}"'
         if name in positions:
             found[positions[name]] = node

@@ -14,7 +14,7 @@ from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import AMOUNT, SECONDS, WHOLE, Reader, Use, shown
 from iel.formats.workflow.files import FileCheck
 from iel.formats.workflow.groups import Draft, read_groups
-from iel.formats.workflow.modules import GROUP_KEYS, KEYS, UNSUPPORTED, read_module
+from iel.formats.workflow.modules import GROUP_KEYS, KEYS, KEYS_OF_KIND, UNSUPPORTED, read_module
 from iel.formats.workflow.placeholders import PlaceholderCheck
 from iel.formats.workflow.sweeps import SweepReader
 from iel.workflow.errors import InputError, Problem, suggest
@@ -59,11 +59,11 @@ def read_setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals or not name:
         raise InputError(f'--set needs NAME=VALUE, not "{text}".')
-    if value.startswith(("[", "{", '"', "'")):
+    if value[:1] + value.rstrip()[-1:] in ("[]", "{}", '""', "''"):
         problems: list[Problem] = []
         try:
             node = document.parse(value, "--set", problems)
-        except InputError:
+        except (InputError, UnicodeError):
             return name, value
         return name, value if problems else document.plain(node)
     return name, document.scalar(value) if value else ""
@@ -88,6 +88,7 @@ class _Loading:
             raise InputError(reader.problem(top["version"], message))
         declared = self._read_params(top.get("params"))
         reader.constants = self.params = declared | dict(overrides)
+        reader.declare(self.params)
         if reader.constant(top.get("tuple_servers"), "`tuple_servers`", WHOLE, 0):
             reader.fail(top["tuple_servers"], "this release of IEL serves tuples from rank 0 only. Give 0.")
         name = (
@@ -107,6 +108,7 @@ class _Loading:
         self.fields = {
             key: reader.keyed(node, f'module "{key}"', KEYS, UNSUPPORTED) for key, node in nodes.items()
         }
+        self._refuse_empty_kinds(nodes.values())
         spaces = {
             key: self.sweeps.read(fields.get("space"), "`space`") for key, fields in self.fields.items()
         }
@@ -135,6 +137,14 @@ class _Loading:
         self._check_clashes(workflow)
         names = {key: node.key or node for key, node in nodes.items()}
         return Loaded(workflow, reader, self.fields, names, [draft.node for draft in drafts])
+
+    def _refuse_empty_kinds(self, modules: Iterable[Node]) -> None:
+        for fields in (node.value for node in modules if isinstance(node.value, dict)):
+            for kind in fields.keys() & KEYS_OF_KIND.keys():
+                if fields[kind].value is None:
+                    self.reader.fail(fields[kind].key, f"`{kind}` is empty. Say what to run.")
+                elif kind == "shell" and fields[kind].text == "":
+                    self.reader.fail(fields[kind], "`shell` is empty. Give a line to run.")
 
     def _read_params(self, node: Node | None) -> dict[str, Any]:
         params = self.reader.mapping(node, "`params`")

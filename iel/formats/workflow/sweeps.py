@@ -1,18 +1,25 @@
 """Reads an `each` or a `space`."""
 
 import glob
+import os
+from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from iel.formats.table import read_table
-from iel.formats.workflow.document import Node
+from iel.formats.table import Table, read_table
+from iel.formats.table_cells import looks_numeric
+from iel.formats.workflow.document import Node, native
 from iel.formats.workflow.fields import Reader, Rule
-from iel.workflow.errors import InputError
+from iel.workflow.errors import InputError, Problem
 from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Rows, Stepped, Sweep, identity
-from iel.workflow.template import SCALARS, Template, fill
+from iel.workflow.template import SCALARS, TASK_NAMES, Template, fill
 
 NUMBER = Rule("a number", lambda value: value if type(value) in (int, float) and abs(value) < 1e300 else None)
+# A sweep may well count its own trials or iterations, but IEL relies on the other names.
+RESERVED = frozenset(TASK_NAMES) - {"trial", "iteration"}
+CELLS_EXAMINED = 10_000
 REPEATED = (
     "An instance or a trial is known by its values, so add a key that tells them apart, or use `copies`."
 )
@@ -51,6 +58,10 @@ class SweepReader:
         if sweep is None:
             sweep = Grid()
             self.unreadable.add(id(sweep))
+        reader.declare(sweep.keys)
+        for key in sorted(RESERVED.intersection(sweep.keys)):
+            place = node.value[key].key if isinstance(node.value, dict) else node
+            reader.fail(place, f"{{{{{key}}}}} is built in. Rename this key of {what}.")
         return sweep
 
     def _axis(self, node: Node, key: str) -> Listed | Stepped:
@@ -71,7 +82,7 @@ class SweepReader:
         used = len(reader.uses)
         values: dict[str, Any] = {}
         for item in reader.items(node):
-            value = reader.value(item)
+            value = native(reader.value(item))
             if item is node and isinstance(value, Template):
                 reader.name(node, f'"{key}"')
             value = value if type(value) in SCALARS else fill(value, _Literal())
@@ -85,7 +96,7 @@ class SweepReader:
     def _glob(self, node: Node) -> Listed | None:
         reader = self._reader
         pattern = reader.name(node, "a glob")
-        paths = sorted(glob.glob(pattern, root_dir=reader.folder, recursive=True))
+        paths = [] if "\0" in pattern else sorted(glob.glob(pattern, root_dir=reader.folder, recursive=True))
         if not paths:
             reader.fail(
                 node, f'"{pattern}" matches no file in {reader.folder}. The files must exist before the run.'
@@ -111,7 +122,7 @@ class SweepReader:
             return None
         numbers = [Decimal(repr(1 if end is None else end)) for end in ends]
         decimals = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
-        first, last, step = (int(number.scaleb(decimals)) for number in numbers)
+        first, last, step = (int(Fraction(number) * 10**decimals) for number in numbers)
         length = (last - first) // step + 1 if step else 0
         if not 1 <= length <= MAX_POINTS:
             fault = "is empty. Give a step, not 0, that leads from `from` to `to`"
@@ -132,7 +143,7 @@ class SweepReader:
 
     def _read_table(self, node: Node, path: Path) -> Rows | None:
         reader = self._reader
-        if not path.is_file():
+        if not os.path.isfile(path):
             reader.fail(node, f"the table {path} does not exist. Paths are relative to the workflow file.")
             return None
         try:
@@ -148,4 +159,23 @@ class SweepReader:
             if first_lines.setdefault(row, line) != line:
                 reader.fail(node, f"lines {first_lines[row]} and {line} of {path} are the same. {REPEATED}")
                 break
+        reader.warnings += (Problem(message, str(path), line) for line, message in _oddities(table))
         return Rows(table.columns, table.rows)
+
+
+def _oddities(table: Table) -> Iterator[tuple[int, str]]:
+    """The first cell of each column that would quietly give an instance a value that nobody meant."""
+    for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
+        kinds = set(map(type, cells))
+        if kinds & {int, float} and None in cells:
+            yield table.lines[cells.index(None)], f'"{name}" has no number here, so it will be left empty.'
+        elif str in kinds:
+            sample = [cell for cell in cells[:CELLS_EXAMINED] if isinstance(cell, str)]
+            words = [cell for cell in sample if not looks_numeric(cell)]
+            if 0 < len(words) < len(sample) / 2:
+                message = (
+                    f'"{words[0]}" is no number, so all of "{name}" is text. Correct it if that is a slip.'
+                )
+                yield table.lines[cells.index(words[0])], message
+    if str(table.rows[-1][0]).lower().rstrip(":") in ("total", "totals", "sum"):
+        yield table.lines[-1], "this row will run like any other. Delete it if it holds totals."
