@@ -21,9 +21,16 @@ class ResultError(TypeError):
     pass
 
 
+class _TooDeep(Exception):
+    pass
+
+
 def record_result(value: Any) -> tuple[Raw, bytes | None]:
     try:
-        shown = _shown(value, 0)
+        try:
+            shown = _shown(value, 0)
+        except _TooDeep:  # It may even hold itself, which a pickle can keep.
+            shown = f"{type(value).__name__}, nested more than {MAX_DEPTH} deep"
         text = _to_json(shown)
         pickled = None
         if shown is not value:
@@ -54,7 +61,7 @@ def _shown(value: Any, depth: int) -> Any:
     if kind is str:
         return value if value.isascii() else _same(value, value.encode(errors="backslashreplace").decode())
     if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        raise _TooDeep
     if isinstance(value, dict):
         items = {
             _shown(key if type(key) is str else str(key), 0): _shown(item, depth + 1)

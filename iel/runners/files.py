@@ -25,16 +25,33 @@ def working_directory(context: Context, module: Module) -> Path:
 def stage(context: Context, module: Module, cwd: Path) -> None:
     folder = context.workflow.folder
     try:
-        for item in module.inputs:
-            names = fill(item, context)
-            for name in names if isinstance(names, list) else [names]:
-                _link(folder / str(name), cwd)
+        sources = _inputs(context, module)
+        if module.stdout is not None:
+            stdout = os.path.normpath(cwd / fill_text(module.stdout, context))
+            for name in (name for name in sources if stdout == os.path.normpath(cwd / name)):
+                raise TaskError(
+                    f"its stdout would overwrite its input {sources[name]}. Give it another name."
+                )
+        for linked in sources.values():
+            _link(linked, cwd)
         for target, source in module.templates:
             _write(context, folder / fill_text(source, context), cwd / fill_text(target, context))
     except InputError as error:
         raise TaskError(f"its template {error}") from None
     except OSError as error:
         raise TaskError(f"its files cannot be set up: {error.filename}: {error.strerror}") from None
+
+
+def _inputs(context: Context, module: Module) -> dict[str, Path]:
+    """By the name of its link."""
+    sources: dict[str, Path] = {}
+    for item in module.inputs:
+        names = fill(item, context)
+        for name in names if isinstance(names, list) else [names]:
+            source = context.workflow.folder / str(name)
+            if (other := sources.setdefault(source.name, source)) != source:
+                raise TaskError(f"its inputs {other} and {source} have the same name. List their folders.")
+    return sources
 
 
 def _link(source: Path, cwd: Path) -> None:
@@ -59,10 +76,13 @@ def _write(context: Context, source: Path, target: Path) -> None:
         raise TaskError(
             f"its template {source} has {{{{{error.args[0]}}}}}, which is not a parameter"
         ) from None
+    # A link to the source may be replaced, unless it is the very file that the workflow names.
+    if os.path.lexists(target) and any(
+        os.path.samestat(target.lstat(), found) for found in (source.lstat(), source.stat())
+    ):
+        raise TaskError(f"its template {source} would overwrite itself. Give the module a cwd.")
     if target.is_symlink():
         target.unlink()  # Never write through a link, into someone's input.
-    elif target.exists() and target.samefile(source):
-        raise TaskError(f"its template {source} would overwrite itself. Give the module a cwd.")
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text(text, encoding="utf-8")
     if os.access(source, os.X_OK):

@@ -11,15 +11,12 @@ from iel.workflow.records import Objective
 
 def read_scores(result: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
     """A trial's scores. Raises ValueError if they cannot be ranked. A bare number is the only score."""
-    if _is_number(result) and len(objectives) == 1:
+    if len(objectives) == 1 and _is_number(_plain(result)):
         result = {objectives[0].score: result}
     if not isinstance(result, Mapping):
         wanted = ", ".join(f'"{objective.score}"' for objective in objectives)
         raise ValueError(f"the trial gave {type(result).__qualname__}, not a dict of scores with {wanted}")
-    scores = {
-        str(name): value.item() if getattr(value, "shape", None) == () else value
-        for name, value in result.items()
-    }
+    scores = {str(name): _plain(value) for name, value in result.items()}
     for objective in objectives:
         if objective.score not in scores:
             raise ValueError(
@@ -29,6 +26,11 @@ def read_scores(result: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
         if not _is_number(value) or math.isnan(value):
             raise ValueError(f'the score "{objective.score}" is {value!r}, not a number')
     return scores
+
+
+def _plain(value: Any) -> Any:
+    """Python's own number for one of NumPy's or PyTorch's."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _is_number(value: Any) -> bool:
