@@ -223,3 +223,22 @@ def test_threads_book_workers_and_set_the_thread_counts(project):
     assert tasks["two#1"]["start"] >= tasks["two#0"]["end"]
     assert tasks["one"]["result"][0] == "1"
     assert (project.folder / "threads.txt").read_text() == "2\n"
+
+
+def test_a_script_sees_neither_iels_arguments_nor_the_jobs_launcher(project):
+    project.run(
+        "modules: {options: {call: m.py:options}, child: {call: m.py:child}}",
+        """
+        import argparse, subprocess, sys
+
+        def options():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--steps", default=10)
+            return parser.parse_args().steps
+
+        def child():
+            code = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
+            return subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
+        """,
+    )
+    assert [task["result"] for task in project.status()["tasks"]] == [10, "1\n"]
