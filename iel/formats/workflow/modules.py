@@ -52,6 +52,7 @@ TARGETS = {
     "call": (r".+:[^\W\d][\w.]*", "file.py:function or package.module:function"),
     "kernel": (r".+:[A-Za-z_]\w*", "file.cl:name"),
 }
+KEPT_SPACE = "\ufdd2"  # A noncharacter, which stands for a placeholder's spaces while a line is split.
 
 
 def read_module(reader: Reader, name: str, fields: dict[str, Node], space: Sweep) -> Module:
@@ -163,9 +164,9 @@ def _read_words(reader: Reader, node: Node) -> tuple[Any, ...]:
         words = [reader.text(node, "`command`")]
     else:
         # It is split before any value is put in, so a value is always one word.
-        line = PLACEHOLDER.sub(r"{{\1}}", node.text or str(node.value))
+        line = PLACEHOLDER.sub(lambda found: found[0].replace(" ", KEPT_SPACE), node.text or str(node.value))
         try:
-            parts = shlex.split(line)
+            parts = [part.replace(KEPT_SPACE, " ") for part in shlex.split(line)]
         except ValueError as error:
             reader.fail(
                 node, f"`command` cannot be split into words: {str(error).lower()}. Write it as a list."

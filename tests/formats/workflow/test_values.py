@@ -119,7 +119,7 @@ def test_a_parameters_items_are_never_scanned(read):
 
 
 def test_a_command_line_is_split_before_values_are_put_in(read):
-    workflow = read("params: {x: a b}\nmodules:\n  m:\n    command: echo 'c d' {{ x }} -{{x}}\n")
+    workflow = read("params: {x y: a b}\nmodules:\n  m:\n    command: echo 'c d' {{ x y }} -{{x y}}\n")
     assert workflow.modules["m"].kind.words == ("echo", "c d", "a b", "-a b")
 
 
