@@ -9,9 +9,9 @@ from iel.devices.inventory import discover
 from iel.journal.folder import RUNS
 from iel.journal.tally import tasks_by_step
 from iel.operations.launch import choose_ranks
-from iel.plan.graph import TaskGraph
 from iel.plan.outlook import Outlook
-from iel.ranks.pricing import Moment, Pricer
+from iel.ranks.kernel_jobs import Jobs
+from iel.ranks.pricing import Moment, Priced, Pricer
 from iel.ranks.roles import needs_of
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.policy import Policy
@@ -23,7 +23,7 @@ MAX_TASKS = 100_000
 
 def price_workflow(
     workflow: Workflow, policy: Policy, ranks: int | None, note: Callable[[str], None]
-) -> TaskGraph:
+) -> Priced:
     """As the planner would see it at the start of `iel run -n ranks` here. Raises InputError."""
     file = str(workflow.file)
     total = sum(tasks for group in workflow.groups for tasks in tasks_by_step(group))
@@ -37,16 +37,21 @@ def price_workflow(
         {socket.gethostname(): max(needs.workers, choose_ranks(workflow, ranks) - needs.services)}
     )
     outlook = Outlook(workflow, RUNS, total * len(workflow.groups))
-    pricer = Pricer(outlook, Library(), discover() if workflow.has_kernels else [], workers)
-    priced = pricer.price(outlook.ahead(), Moment(), policy.minimize == "energy", explore=False)
+    source = Jobs(outlook, workers)
+    source.use(discover() if workflow.has_kernels else [])
+    pricer = Pricer(source, Library(), policy.minimize == "energy")
+    priced = pricer.price(outlook.ahead(), Moment(), explore=False)
 
     jobs = priced.jobs.values()
     if refusals := {job.refusal: task_id(workflow.groups, job.key) for job in reversed(jobs) if job.refusal}:
         raise InputError(
             *(Problem(f"{name} cannot run: {refusal}", file) for refusal, name in refusals.items())
         )
-    if unknown := {outlook.scope(job.key).module.name for job in jobs if not all(job.raw.values())}:
+    unmeasured = (job for job in jobs if not any(pricer.is_measured(job, device) for device in job.devices))
+    if unknown := {outlook.scope(job.key).module.name for job in unmeasured}:
         note(f"Times are guesses for {', '.join(sorted(unknown))}. Run the workflow once, or `iel profile`.")
+    if unsized := {outlook.scope(job.key).module.name for job in jobs if not job.features} - unknown:
+        note(f"The inputs of {', '.join(sorted(unsized))} are taken to be as large as in earlier runs.")
     if not priced.metered:
         note("Joules are estimates from the type of each device that has no measurements of power.")
-    return priced.graph
+    return priced

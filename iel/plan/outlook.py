@@ -1,9 +1,7 @@
-"""The tasks of a workflow that have yet to start, as far ahead as is worth planning, and the edges
-between them.
-"""
+"""The tasks that have yet to start, as far ahead as is worth planning, and the edges between them."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from pathlib import Path
 
@@ -82,8 +80,11 @@ class Outlook:
         for key in [key for key in ahead if key.instance == first.instance]:
             del ahead[key]
 
-    def links(self, keys: Sequence[Key]) -> list[Link]:
-        """What must end before what among these nodes, given in the workflow's order. There is no cycle."""
+    def links(self, keys: Sequence[Key], fed: Container[Key] = ()) -> list[Link]:
+        """What must end before what among these nodes, given in the workflow's order. There is no cycle.
+
+        Those in `fed` have their inputs already.
+        """
         linker = _Linker()
         steps = {
             instance: [list(step) for _, step in groupby(members, lambda key: (key.iteration, key.step))]
@@ -93,7 +94,7 @@ class Outlook:
             for before, after in pairwise(chain):
                 linker.join(before, after)
         self._link_groups(steps, linker)
-        linker.links += self.tag_links(keys)
+        linker.links += self._tag_links(keys, fed)
         return _without_cycles(keys, linker.links)
 
     def _link_groups(self, steps: dict[tuple[int, int], list[list[Key]]], linker: "_Linker") -> None:
@@ -113,7 +114,7 @@ class Outlook:
                 for before, after in sides.values():
                     linker.join(before, after)
 
-    def tag_links(self, keys: Iterable[Key]) -> Iterator[tuple[Key, Key]]:
+    def _tag_links(self, keys: Iterable[Key], fed: Container[Key]) -> Iterator[tuple[Key, Key]]:
         """A tag's takers get its tuples in turn.
 
         Readers, and takers beyond the last, follow the last putter so far.
@@ -125,6 +126,8 @@ class Outlook:
                 putters.setdefault(scope.tag(tag), []).append(scope.key)
         taken: Counter[str] = Counter()
         for scope in scopes:
+            if scope.key in fed:
+                continue
             kind = scope.module.kind
             reads = (
                 [item.source for item in kind.buffers.values() if not item.remove]

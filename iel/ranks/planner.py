@@ -3,21 +3,20 @@
 It only advises. The executive decides, and journals the decision.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from pathlib import Path
-from statistics import median
 from time import time
 
-from msgspec.structs import replace
-
-from iel.cost.library import Library, Measurement, Query
+from iel.cost.library import Library
 from iel.journal.records import Ended, Found, Noted, Planned, Record, Skipped, Started, decode, encode
-from iel.plan.drift import NOISE_SECONDS, RECENT, Drift
+from iel.plan.agenda import Agenda
 from iel.plan.graph import Front
 from iel.plan.outlook import Outlook
-from iel.ranks.pricing import GUESS_SECONDS, Job, Moment, Priced, Pricer
+from iel.ranks.kernel_jobs import Job, Jobs
+from iel.ranks.monitor import Monitor
+from iel.ranks.pricing import Priced, Pricer
+from iel.ranks.solving import Solver
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
-from iel.solvers import planning
 from iel.transport.messages import Admitted, Advice, Frames, Happened, Inventory, Setup
 from iel.workflow.device import Device
 from iel.workflow.errors import InputError
@@ -27,11 +26,8 @@ from iel.workflow.tasks import Key
 
 WINDOW = 1000  # Kernel tasks planned ahead.
 RESIZED = 2.0  # An input this many times larger or smaller than assumed calls for a new plan.
-OVERDUE_SECONDS = 5.0  # Longer than a first build takes.
-OVERDUE_FACTOR = 3.0
-EFFORT_SHARE = 0.02  # Roughly the share of the work ahead that is spent on planning it.
-FULL_EFFORT_SECONDS = 1.0
-LEAST_EFFORT = 0.03
+REST_FACTOR = 3.0  # Between plans the planner rests so many times as long as one takes.
+LEAST_DRIFT_SECONDS = 0.1
 PLANS_JOURNALLED = 50
 SAVE_SECONDS = 120.0
 
@@ -40,248 +36,221 @@ class Planner:
     def __init__(self, board: Switchboard, workflow: Workflow, run_dir: Path, setup: Setup) -> None:
         self._board = board
         self._policy = workflow.planner or Policy()
-        self._outlook = Outlook(workflow, run_dir, WINDOW)
-        self._workers = Counter(setup.hosts[rank] for rank in setup.workers)
-        self._scouts = len(setup.scouts)
-        self._found: list[Device] = []
-        self._pricer: Pricer | None = None
         self._lines: list[Record] = []
         self._library = self._open_library(run_dir)
+        self._outlook = Outlook(workflow, run_dir, WINDOW)
+        self._jobs = Jobs(self._outlook, Counter(setup.hosts[rank] for rank in setup.workers))
+        self._pricer = Pricer(self._jobs, self._library, self._policy.minimize == "energy")
+        self._monitor = Monitor(self._library, self._jobs.devices)
+        self._solver = Solver(self._policy, self._note)
+        self._scouts = len(setup.scouts)  # Those that have yet to report.
+        self._found: list[Device] = []
         self._began = self._saved = time()
-        self._joules = 0.0
 
-        self._moment = Moment()
+        self._arrived: list[Key] = []  # Admitted since the last step.
+        self._unanswered = 0
         self._admitted: dict[Key, Job | None] = {}  # Until they start.
-        self._arrived: list[Key] = []
-        self._running: dict[Key, tuple[Started, Job | None]] = {}
-        self._recent: dict[str, deque[Measurement]] = {}
-        self._priced: Priced | None = None
-        self._plan: dict[
-            Key, tuple[str, float | None]
-        ] = {}  # Device and predicted seconds, until the task starts.
-        self._habits: dict[Key, tuple[str, float | None]] = {}  # The same, for later iterations of `until`.
-        self._drift = Drift()
-        self._overdue: set[Key] = set()
-        self._reason: str | None = None  # Why a new plan is due.
-        self._rested = 0.0  # Until then, only a task without a plan is reason for one.
-        self._warm = False
+        self._agenda = Agenda()
+        self._assumed: dict[Key, Job] = {}  # What the last plan took each task to be.
+        self._starts = 0  # Of kernel tasks, since the last plan.
+        self._has_choice = False
+        self._reason: str | None = "the run has begun"  # Why a new plan is due.
+        self._rested = 0.0  # It is not made before then.
+        self._spent = (0.0, 0.0)  # On the last two plans. The lesser is free of imports.
         board.handlers.update(
             {Inventory: self._on_inventory, Admitted: self._on_admitted, Happened: self._on_happened}
         )
         board.steps.append(self._step)
+
+    def _note(self, text: str) -> None:
+        self._lines.append(Noted(time(), text))
 
     def _open_library(self, run_dir: Path) -> Library:
         """An allocation is worth more than the models, so a run goes on without them."""
         try:
             return Library()
         except InputError as error:
-            self._lines.append(Noted(time(), f"The planner starts with no measurements. {error}"))
+            self._note(f"The planner starts with no measurements. {error}")
             return Library(run_dir / "models")
 
     def _on_inventory(self, source: int, message: Inventory, frames: Frames) -> None:
         self._found += message.devices
         self._scouts -= 1
         if not self._scouts:
-            devices = sorted(self._found, key=lambda device: device.id)
-            self._pricer = Pricer(self._outlook, self._library, devices, self._workers)
-            self._lines.append(Found(devices))
+            self._found.sort(key=lambda device: device.id)
+            self._jobs.use(self._found)
+            self._lines.append(Found(self._found))
 
     def _on_admitted(self, source: int, message: Admitted, frames: Frames) -> None:
-        key, moment = message.task, self._moment
+        key, jobs = message.task, self._jobs
         self._arrived.append(key)
+        self._unanswered += 1
         self._outlook.leave(key)
-        moment.inputs[key] = message.inputs
+        self._monitor.returned(key)
+        jobs.inputs[key] = message.inputs
         if message.hosts is not None:
-            moment.hosts[key] = message.hosts
-        if fault := message.fault:
-            self._running.pop(key, None)
-            self._habits.clear()
-            (moment.lost if fault.lost else moment.too_small.setdefault(key, {}))[fault.device] = fault.text
-            if fault.lost:
-                self._lines.append(Noted(time(), f"{fault.text} The device gets no more tasks."))
-        self._admitted[key] = self._pricer.job(key, moment, {}) if self._pricer else None
+            jobs.hosts[key] = message.hosts
+        if (fault := message.fault) and fault.lost:
+            jobs.lost[fault.device] = fault.text
+            self._note(f"{fault.text} The device gets no more tasks.")
+            self._reason, self._rested = "a device has failed", 0.0
+        elif fault:
+            jobs.too_small.setdefault(key, {})[fault.device] = fault.text
+        self._admitted[key] = None if self._scouts else jobs.one(key, {})
 
     def _on_happened(self, source: int, message: Happened, frames: Frames) -> None:
         for record in decode.decode_lines(message.lines):
             if isinstance(record, Skipped):
                 self._outlook.skip(record.first)
                 instance = (record.first.group, record.first.instance)
-                for key in [key for key in self._admitted if (key.group, key.instance) == instance]:
-                    self._forget(key)
+                for key in [*self._admitted, *self._agenda.places]:
+                    if (key.group, key.instance) == instance:
+                        self._forget(key)
             elif isinstance(record, Started):
-                self._outlook.leave(record.task)
-                self._running[record.task] = (record, self._admitted.get(record.task))
+                job = self._admitted.get(record.task)
+                self._monitor.started(record, job, job is not None and not self._is_resized(job))
+                self._starts += job is not None
                 self._forget(record.task)
             elif isinstance(record, Ended):
-                self._outlook.leave(record.task)
                 self._forget(record.task)
-                job = self._running.pop(record.task, (None, None))[1]
-                if job is not None and record.timing is not None and record.device is not None:
-                    self._learn(job, record.device, record.timing.total, record.predicted)
+                self._on_ended(record)
 
     def _forget(self, key: Key) -> None:
-        for table in (self._admitted, self._plan, self._moment.inputs, self._moment.hosts):
+        self._outlook.leave(key)
+        self._agenda.drop(key)
+        for table in (self._admitted, self._jobs.inputs, self._jobs.hosts):
             table.pop(key, None)
 
-    def _learn(self, job: Job, device_id: str, seconds: float, predicted: float | None) -> None:
-        assert self._pricer is not None and self._priced is not None
-        device = self._pricer.devices[device_id]
-        measurement = Measurement(job.subject, device.model, job.features, seconds)
-        self._library.add([measurement])
-        self._recent.setdefault(device_id, deque(maxlen=RECENT)).append(measurement)
-        self._joules += seconds * device.watts
-        if predicted is not None:
-            self._drift.add(device_id, predicted, seconds)
-        if predicted is None or job.key in self._priced.probes:
-            self._reason = self._reason or "a kernel has been measured on a device for the first time"
-        elif worst := self._drift.worst():
-            self._reason = f"{worst[0]} takes {worst[1]:.2g} times as long as predicted"
+    def _on_ended(self, record: Ended) -> None:
+        if self._monitor.ended(record):
+            self._want("a kernel has been measured on a device for the first time")
+        # A miss that is smaller than the cost of planning is not worth a plan.
+        elif record.timing and (worst := self._monitor.drift.worst(LEAST_DRIFT_SECONDS + min(self._spent))):
+            self._want_if_open(f"{worst[0]} takes {worst[1]:.2g} times as long as predicted")
+
+    def _want(self, reason: str) -> None:
+        self._reason = self._reason or reason
+
+    def _want_if_open(self, reason: str) -> None:
+        """With no choice of devices and no limit to report on, a new plan would change nothing."""
+        if self._has_choice or self._policy.deadline is not None or self._policy.max_energy is not None:
+            self._want(reason)
+
+    def _is_resized(self, job: Job) -> bool:
+        before, after = (item.features.get("items", 0.0) for item in (self._assumed.get(job.key, job), job))
+        return not after / RESIZED <= before <= after * RESIZED
 
     def _step(self, busy: bool) -> None:
-        if busy or self._pricer is None or self._board.exit_code is not None:
+        if busy or self._scouts or self._board.exit_code is not None:
             return
-        arrived, self._arrived = self._arrived, []
-        advice = Advice(len(arrived))
-        urgent = self._place(arrived, advice, self._pricer) if arrived else None
+        if self._solver.prepare():  # Meanwhile the executive follows the plan that it has.
+            self._reason, self._rested = "the search has been loaded", 0.0
+            return
         now = time()
-        self._notice_overdue(now)
-        if urgent or (self._reason and now >= self._rested and self._has_choice()):
-            advice = self._replan(urgent or self._reason or "", self._pricer, len(arrived))
-            self._rested = 2 * time() - now
+        advice = Advice(0)
+        arrived = self._take_arrivals()
+        if device := self._monitor.overdue(now):
+            self._want_if_open(f"a kernel on {device} is overdue")
+        if self._reason and now >= self._rested:
+            self._replan(self._reason, advice)
+            self._spent = (self._spent[1], time() - now)
+            self._reason, self._rested = None, time() + REST_FACTOR * min(self._spent)
+        else:
+            for job in arrived:
+                self._place(job, advice, now)
+        # Tasks that a provisional plan leaves out stay unanswered, or the executive would see a stall.
+        if not self._solver.provisional:
+            advice.admitted, self._unanswered = self._unanswered, 0
         if advice.admitted or advice.replaces or self._lines:
             advice.lines, self._lines = encode(self._lines), []
             self._board.post.send(EXECUTIVE, advice)
-        elif not self._warm and len(self._pricer.devices) > 1 and self._board.post.rank != EXECUTIVE:
-            self._warm = True  # While the first tasks run.
-            planning.warm_up(self._policy)
         elif now > self._saved + SAVE_SECONDS:
-            self.save()
+            self._save()
 
-    def _place(self, arrived: list[Key], advice: Advice, pricer: Pricer) -> str | None:
-        """Add tasks to the present plan where that will do. Otherwise, say why it will not."""
-        reason = None
-        for key in arrived:
-            if key not in self._admitted:  # The plan had it, and it has started.
-                continue
-            job = self._admitted[key] = self._admitted[key] or pricer.job(key, self._moment, {})
-            if key not in self._plan and (habit := self._habits.get(replace(key, iteration=0))):
-                self._plan[key] = habit
-                advice.plan.append((key, *habit))
-            assumed = self._priced.jobs.get(key) if self._priced else None
-            if key not in self._plan or self._plan[key][0] not in (device.id for device in job.devices):
-                failed = self._moment.lost or key in self._moment.too_small
-                reason = "a device has failed" if failed else "kernels are ready that had no plan"
-            elif assumed and _resized(assumed, job):
-                self._reason = self._reason or "the size of an input has become known"
-        return reason
+    def _take_arrivals(self) -> list[Job]:
+        """The tasks that have got their inputs, but for those that the plan had and that have started."""
+        keys, self._arrived = dict.fromkeys(self._arrived), []
+        jobs = [self._admitted[key] or self._jobs.one(key, {}) for key in keys if key in self._admitted]
+        for job in jobs:
+            key = job.key
+            self._admitted[key] = job
+            self._has_choice |= len(job.devices) > 1
+            if key in self._assumed and not self._assumed[key].features and job.features:
+                self._want("the size of an input has become known")
+            elif self._is_resized(job):
+                self._want_if_open("an input is not of the size that was assumed")
+            elif key not in self._assumed and self._is_used_up(key):
+                self._want_if_open("the run has passed the end of the plan")
+        return jobs
 
-    def _has_choice(self) -> bool:
-        if self._priced is None:
-            return False
-        jobs = self._priced.jobs
-        return any(len(jobs[key].devices) > 1 for key in self._plan if key in jobs) or bool(self._habits)
+    def _is_used_up(self, unplanned: Key) -> bool:
+        """No plan can foresee the later iterations of `until`, so they are no reason for one."""
+        open_ended = unplanned.iteration and self._outlook.workflow.groups[unplanned.group].until is not None
+        return not open_ended and 2 * self._starts >= len(self._assumed)
 
-    def _notice_overdue(self, now: float) -> None:
-        for key, (started, job) in self._running.items():
-            late = now - started.time > OVERDUE_SECONDS + OVERDUE_FACTOR * (started.predicted or 0.0)
-            if late and job is not None and key not in self._overdue:
-                self._overdue.add(key)
-                self._reason = f"a kernel on {started.device} is overdue"
+    def _place(self, job: Job, advice: Advice, now: float) -> None:
+        """Add a task to the plan in force, unless that has it on a device that will do."""
+        planned = self._agenda.places.get(job.key)
+        if job.refusal:
+            advice.refused.append((job.key, job.refusal))
+        elif planned is None or all(device.id != planned.device for device in job.devices):
+            option = self._agenda.best(self._pricer.options(job), self._monitor.busy(now))
+            self._agenda.add(job.key, option)
+            self._assumed.pop(job.key, None)
+            advice.plan.append((job.key, option.device, option.predicted))
 
-    def _replan(self, reason: str, pricer: Pricer, admitted: int) -> Advice:
-        self._reason = None
-        self._drift.clear()
-        self._update_moment(pricer)
+    def _replan(self, reason: str, advice: Advice) -> None:
+        self._monitor.drift.clear()
         keys = sorted({*self._outlook.ahead(), *self._admitted})
-        priced = self._priced = pricer.price(keys, self._moment, self._policy.minimize == "energy")
-        advice = Advice(admitted, replaces=True)
+        priced = self._pricer.price(keys, self._monitor.moment(time()))
+        self._assumed, self._starts = priced.jobs, 0
+        self._has_choice |= any(len(job.devices) > 1 for job in priced.jobs.values())
+        self._agenda = Agenda(self._policy.minimize == "energy")
+        advice.replaces = True
         advice.refused = [
             (key, job.refusal) for key, job in priced.jobs.items() if job.refusal and key in self._admitted
         ]
-        self._plan, self._habits = {}, {}
-        if not priced.keys:
-            return advice
-        algorithm, front = self._solve(priced)
+        # Once the last kernel has started there is nothing to decide.
+        if not (priced.keys if self._outlook.workflow.has_kernels else priced.graph.tasks):
+            return
+        algorithm, front = self._solver.solve(priced.graph, time() - self._began, self._monitor.joules)
+        if front.chosen < len(front.front) - 1:  # A deadline may rule out the most frugal plan.
+            self._agenda = Agenda()
         for slot in front.front[front.chosen].tasks:
-            if (key := priced.keys.get(slot.id)) is not None:
-                raw = priced.jobs[key].raw[slot.device]
-                slowdown = self._moment.slowdown.get(slot.device, 1.0)
-                self._plan[key] = (slot.device, raw.seconds * slowdown if raw else None)
-                if self._outlook.workflow.groups[key.group].until is not None and key not in priced.probes:
-                    self._habits[replace(key, iteration=0)] = self._plan[key]
-        advice.plan = [(key, *place) for key, place in self._plan.items()]
-        stride = -(-len(front.front) // PLANS_JOURNALLED)
-        shown = sorted({*range(0, len(front.front), stride), front.chosen, len(front.front) - 1})
-        points = [(front.front[index].seconds, front.front[index].joules) for index in shown]
-        self._lines.append(
-            Planned(
-                time(),
-                reason,
-                algorithm,
-                len(priced.keys),
-                front.planning_seconds,
-                points,
-                shown.index(front.chosen),
-                "measured" if priced.metered else "estimated",
-                front.unmet,
-            )
-        )
-        return advice
+            key = priced.keys.get(slot.id)
+            # The executive would start a task at once, so one of unknown size is placed when that is known.
+            if key is not None and (priced.jobs[key].features or key in self._admitted):
+                self._agenda.add(key, priced.options[key][slot.device])
+        if self._solver.provisional:  # Workers load OpenCL and build these while the search is imported.
+            self._agenda.keep_openers(self._admitted)
+        advice.plan = [(key, option.device, option.predicted) for key, option in self._agenda.places.items()]
+        self._lines.append(_record(reason, algorithm, priced, front))
 
-    def _solve(self, priced: Priced) -> tuple[str, Front]:
-        policy = self._policy
-        policy = replace(
-            policy,
-            deadline=policy.deadline and max(0.0, policy.deadline - (time() - self._began)),
-            max_energy=policy.max_energy and max(0.0, policy.max_energy - self._joules),
-        )
-        options = [task.seconds for task in priced.graph.tasks if isinstance(task.seconds, dict)]
-        if all(len(seconds) == 1 for seconds in options):  # Only the order is open, which needs no search.
-            policy = replace(policy, algorithm="heft", evaluator="timeline", combine=Policy().combine)
-        work = sum(min(seconds.values()) for seconds in options)
-        effort = min(1.0, max(LEAST_EFFORT, work * EFFORT_SHARE / FULL_EFFORT_SECONDS))
-        try:
-            return policy.algorithm, planning.plan(priced.graph, policy, effort)
-        except InputError as error:
-            if policy.algorithm != "exact":
-                raise
-            self._lines.append(Noted(time(), f"The planner uses nsga2, since {error}"))
-            self._policy = replace(self._policy, algorithm="nsga2")
-            return self._solve(priced)
-
-    def _update_moment(self, pricer: Pricer) -> None:
-        moment, now = self._moment, time()
-        moment.running, moment.busy, moment.probing = {}, {}, set()
-        for key, (started, job) in self._running.items():
-            # What is overdue, or was never measured, is taken to need as long again.
-            left = abs((started.predicted or GUESS_SECONDS) - (now - started.time))
-            if job is not None and started.device is not None:
-                moment.busy[started.device] = left = (
-                    left if started.predicted or key in self._overdue else 0.0
-                )
-                moment.probing.add((job.subject, pricer.devices[started.device].model))
-            if key.copy == 0 or job is not None:
-                moment.running[key] = left
-        # The library knows a device by its model and follows a change slowly. This is what it has yet to
-        # learn.
-        for device, recent in self._recent.items():
-            predictions = self._library.predict(
-                Query(row.subject, row.device, row.features) for row in recent
-            )
-            pairs = zip(recent, predictions, strict=True)
-            moment.slowdown[device] = median(
-                (row.seconds + NOISE_SECONDS) / (known.seconds + NOISE_SECONDS) if known else 1.0
-                for row, known in pairs
-            )
-
-    def save(self) -> None:
+    def _save(self) -> None:
         self._saved = time()
         try:
             self._library.save()
         except InputError as error:
             self._board.say(f"warning: the measurements were not kept. {error}")
 
+    def save(self) -> None:
+        """Call this when the run has ended."""
+        self._solver.close()
+        self._save()
 
-def _resized(assumed: Job, actual: Job) -> bool:
-    before, after = (job.features.get("items", 0.0) for job in (assumed, actual))
-    return not after / RESIZED <= before <= after * RESIZED
+
+def _record(reason: str, algorithm: str, priced: Priced, front: Front) -> Planned:
+    plans = front.front
+    stride = -(-len(plans) // PLANS_JOURNALLED)
+    shown = sorted({*range(0, len(plans), stride), front.chosen, len(plans) - 1})
+    return Planned(
+        time(),
+        reason,
+        algorithm,
+        len(priced.keys) or len(priced.graph.tasks),
+        front.planning_seconds,
+        [(plans[index].seconds, plans[index].joules) for index in shown],
+        shown.index(front.chosen),
+        "measured" if priced.metered else "estimated",
+        front.unmet,
+    )

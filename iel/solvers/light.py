@@ -1,0 +1,64 @@
+"""Planning that needs no compiler, for runs too short to repay it."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from msgspec.structs import replace
+
+from iel.plan.costs import Choice, Costs, Mode
+from iel.plan.front import pareto
+from iel.plan.graph import Plan
+from iel.plan.heft import heft
+from iel.plan.replay import replay
+from iel.solvers.arrays import Floats, Indices, as_choice, as_genome
+
+FRUGAL_SHARES = (0.25, 0.5, 0.75, 1.0)
+PLACEMENTS = 30_000  # The search evaluates about so many tasks in all.
+POPULATION = (8, 24)  # The least and the most, as with the generations.
+GENERATIONS = (2, 8)
+
+
+def list_plans(costs: Costs) -> list[Choice]:
+    """HEFT, as it is and with a growing share of the tasks held to their most frugal mode."""
+    choices = [heft(costs)]
+    for share in FRUGAL_SHARES:
+        held = [math.floor((task + 1) * share) > math.floor(task * share) for task in range(len(costs.modes))]
+        choices.append(_heft_holding(costs, held, lambda mode: mode.joules))
+    return choices
+
+
+def _heft_holding(costs: Costs, held: list[bool], price: Callable[[Mode], float]) -> Choice:
+    allowed = [
+        [min(modes, key=price)] if hold else modes for modes, hold in zip(costs.modes, held, strict=True)
+    ]
+    order, picked = heft(replace(costs, modes=allowed))
+    return Choice(order, [costs.modes[task].index(allowed[task][mode]) for task, mode in enumerate(picked)])
+
+
+def light_search(costs: Costs, seed: int) -> tuple[Plan, ...]:
+    """The front of NSGA-II, seeded by `list_plans`, with an evaluator in plain Python."""
+    from iel.solvers.nsga2 import evolve
+
+    known: dict[bytes, tuple[float, float]] = {}
+    front: tuple[Plan, ...] = ()
+
+    def objectives(population: Indices) -> Floats:
+        nonlocal front
+        for genome in population:
+            if genome.tobytes() not in known:
+                plan = replay(costs, as_choice(genome))
+                known[genome.tobytes()] = (plan.seconds, plan.joules)
+                front = pareto([*front, plan])
+        return np.array([known[genome.tobytes()] for genome in population])
+
+    tasks = len(costs.modes)
+    size = int(np.clip(PLACEMENTS // tasks // GENERATIONS[1], *POPULATION))
+    generations = int(np.clip(PLACEMENTS // tasks // size, *GENERATIONS))
+    fastest = _heft_holding(costs, [True] * tasks, lambda mode: mode.seconds)
+    seeds = np.array([as_genome(choice) for choice in (*list_plans(costs), fastest)])
+    mode_count = np.array([len(modes) for modes in costs.modes], np.uint32)
+    evolve(
+        seeds[np.arange(size) % len(seeds)], mode_count, objectives, generations, np.random.default_rng(seed)
+    )
+    return front
