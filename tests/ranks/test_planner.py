@@ -1,0 +1,172 @@
+"""The planner in real runs."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from iel.cost.library import Library
+from iel.ranks.planner import WINDOW
+from iel.transport.launchers import mpiexec_words
+from tests.kernels import driver, events, launched, prepare, run
+from tests.running import IEL, LIMIT_SECONDS, finish, wait_for
+
+CHAIN = """
+params: {images: 12}
+modules:
+  give: {call: "m.py:give", args: {tags: [./raw]}, puts: [./raw]}
+  scale: {kernel: "k.cl:scale", global: src, args: {src: {get: ./raw}, dst: {put: ./scaled}, by: "{{image}}"}}
+  bump: {kernel: "k.cl:bump", global: x, args: {x: {get: ./scaled, put: ./done}}}
+  take: {call: "m.py:take", args: {tags: [./done]}, gets: [./done]}
+groups:
+  images: {order: [give, scale, bump, take], each: {image: {from: 1, to: "{{images}}"}}}
+"""
+
+SPIN = """
+__kernel void spin(__global float *x) {
+    float value = x[0];
+    for (int round = 0; round < 10000000; round++)
+        value = value * 0.999f + 0.5f;
+    x[0] = value;
+}
+"""
+
+
+def test_nsga2_plans_a_first_run_without_compiling_and_a_second_run_starts_informed(project):
+    numba = project.folder / "numba"
+    tasks = run(project, CHAIN, ranks=4, env={"NUMBA_CACHE_DIR": str(numba)})
+    plans = events(project, "planned")
+    assert {plan["algorithm"] for plan in plans[1:]} == {"nsga2"}
+    assert sum(task["start"] < plans[1]["time"] for task in launched(tasks)) <= 2
+    assert not list(numba.rglob("*.nbi"))
+    assert launched(tasks)[0]["predicted_seconds"] is None
+    assert len({(row.subject, row.device) for row in Library().measurements() if "@" in row.subject}) == 4
+
+    project.run_dir = project.folder / "second"
+    project.run(ranks=4)
+    assert all(task["predicted_seconds"] > 0 for task in launched(project.tasks()))
+    shown = project.iel("status", project.run_dir, env={"COLUMNS": "200"}).stdout
+    assert "J (estimated)" in shown and "was predicted" in shown and "measured" in shown
+
+
+def test_instances_beyond_the_window_need_few_plans(project):
+    images = WINDOW * 6 // 10
+    prepare(project)
+    project.run(CHAIN, None, "--set", f"images={images}", ranks=4)
+    results = [task["result"][0][1] for task in project.tasks().values() if task["module"] == "take"]
+    assert results == [image + 1 for image in range(1, images + 1)]
+    assert len(events(project, "planned")) < 30
+
+
+def process_of(job, rank):
+    for process in psutil.Process(job.pid).children(recursive=True):
+        variables = process.environ()
+        if variables.get("PMI_RANK", variables.get("OMPI_COMM_WORLD_RANK")) == str(rank):
+            return process
+    raise AssertionError(f"the job has no rank {rank}")
+
+
+def test_a_device_that_slows_down_is_planned_around(project):
+    """PoCL runs a kernel inside the worker, so pausing that process really slows the device."""
+    prepare(project, source=SPIN)
+    project.write(
+        "workflow.yaml",
+        """
+        modules:
+          spin: {kernel: "k.cl:spin", global: 1, copies: 200, args: {x: {put: x}}}
+        """,
+    )
+    job = project.start(ranks=4)
+
+    def well_under_way():
+        serial = [line for line in events(project, "ended") if driver(line) == "basic"]
+        return len(serial) >= 15 and serial[-1]
+
+    worker = process_of(job, wait_for(well_under_way)["ranks"][0])
+    slowed = time.time()
+    with suppress(psutil.NoSuchProcess):
+        while not events(project, "finished") and time.time() < slowed + LIMIT_SECONDS:
+            worker.suspend()
+            time.sleep(0.1)
+            worker.resume()
+            time.sleep(0.005)
+    assert finish(job).returncode == 0
+
+    plans = events(project, "planned")
+    assert any("/basic" in plan["reason"] and plan["time"] > slowed for plan in plans), plans
+    # The devices were equally fast, so the plan before had about half of these on each.
+    later = [driver(task) for task in launched(project.tasks()) if task["start"] > slowed]
+    assert later.count("basic") < len(later) / 4
+
+
+def test_a_damaged_library_is_named_and_the_run_goes_on(project):
+    damaged = Path(os.environ["IEL_MODELS"], "measurements-0.jsonl")
+    damaged.write_text("not a library")
+    run(project, CHAIN)
+    assert any(damaged.name in note for note in project.status()["notes"])
+    assert damaged.read_text() == "not a library"
+
+
+def test_an_impossible_deadline_is_reported_with_the_nearest_plan(project):
+    done = project.run(
+        """
+        planner: {deadline: 20s}
+        modules:
+          first: {command: [sleep, "0.5"], estimate: 30}
+          second: {command: [sleep, "2"], estimate: 30, depends: [first]}
+          third: {command: ["true"], estimate: 30, depends: [second]}
+        """
+    )
+    assert "No plan was found that meets the deadline of 20 s. The nearest takes" in done.stdout
+
+
+def test_calls_and_commands_enter_the_library_and_join_a_plan_through_their_tags(project):
+    run(
+        project,
+        """
+        name: joined
+        modules:
+          take: {call: "m.py:take", args: {tags: [y]}, gets: [y], depends: [nap]}
+          bump: {kernel: "k.cl:bump", global: 8, args: {x: {get: x, put: y}}}
+          give: {call: "m.py:give", args: {tags: [x], delay: 1.2}, puts: [x]}
+          nap: {command: [sleep, "1.1"]}
+        """,
+        ranks=4,
+    )
+    rows = {row.subject: row for row in Library().measurements()}
+    assert rows["joined/give (m.py:give)"].features["arg_delay"] == 1.2
+    assert rows["joined/nap (sleep)"].seconds >= 1.1
+
+    done = project.iel("plan", "workflow.yaml", "--json", "--algorithm", "heft", "-n", 5)
+    assert done.returncode == 0 and "estimates" in done.stderr
+    slots = {slot["id"]: slot for slot in json.loads(done.stdout)["front"][0]["tasks"]}
+    assert (
+        1.1 < slots["give"]["end"] <= slots["bump"]["start"] < slots["bump"]["end"] <= slots["take"]["start"]
+    )
+    assert "/" in slots["bump"]["device"]
+
+
+def on_two_hosts(*words):
+    """Three ranks here, and one under another host name."""
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-u", "true"], check=False).returncode:
+        pytest.skip("this user cannot make a UTS namespace")
+    elsewhere = ["unshare", "-u", "sh", "-c", 'hostname second && exec "$@"', "sh"]
+    return [*mpiexec_words(3), *IEL, *words, ":", "-n", 1, *elsewhere, *IEL, *words]
+
+
+def test_devices_of_two_hosts_are_listed_and_used_by_their_own_workers(project):
+    listed = finish(project.spawn(on_two_hosts("devices", "--json")))
+    assert listed.stdout.count('"second/') == 2 and listed.stdout.count('"id"') == 4, listed.stderr
+
+    prepare(project)
+    project.write("workflow.yaml", CHAIN)
+    done = finish(project.spawn(on_two_hosts("run", "workflow.yaml", "--run-dir", project.run_dir)))
+    assert done.returncode == 0, done.stdout + done.stderr
+    places = {(task["device"].startswith("second/"), *task["ranks"]) for task in launched(project.tasks())}
+    assert places == {(False, 2), (True, 3)}
