@@ -1,6 +1,6 @@
 """The execution monitor: follows the tasks under way, learns from them, and says when a plan is stale."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from statistics import median
 
@@ -16,6 +16,7 @@ from iel.workflow.tasks import Key
 
 OVERDUE_SECONDS = 5.0  # Longer than a first build takes.
 OVERDUE_FACTOR = 3.0
+WORTH_FITTING_SECONDS = 5.0  # Of kernels. Choosing a model for many rows can take a good part of that.
 
 
 class Watched(Struct):
@@ -34,7 +35,10 @@ class Monitor:
         self._devices = devices
         self._running: dict[Key, Watched] = {}
         self._recent: dict[str, deque[Measurement]] = {}
-        self._measured = {(row.subject, row.device) for row in library.measurements()}
+        self._measured = Counter((row.subject, row.device) for row in library.measurements())
+        # The library fits again when it is asked after new rows. Holding them back decides when that is.
+        self._first_rows: list[Measurement] = []
+        self._later_rows: list[Measurement] = []
 
     def started(self, record: Started, job: Job | None, foreseen: bool) -> None:
         allowance = OVERDUE_SECONDS + OVERDUE_FACTOR * (record.predicted or 0.0)
@@ -50,14 +54,22 @@ class Monitor:
             return False
         job, device, seconds = watched.job, self._devices[record.device], record.timing.total
         measurement = Measurement(job.subject, device.model, job.features, seconds)
-        self._library.add([measurement])
         self._recent.setdefault(device.id, deque(maxlen=RECENT)).append(measurement)
         self.joules += seconds * device.watts
         if record.predicted is not None and watched.foreseen:
             self.drift.add(device.id, record.predicted, seconds)
-        first = (job.subject, device.model) not in self._measured
-        self._measured.add((job.subject, device.model))
-        return first
+        self._measured[job.subject, device.model] += 1
+        rows = self._measured[job.subject, device.model]
+        (self._first_rows if rows <= RECENT else self._later_rows).append(measurement)
+        return rows == 1
+
+    def teach(self, everything: bool) -> None:
+        """Give the library each kernel's first rows, and the others once they stand for enough work."""
+        self._library.add(self._first_rows)
+        self._first_rows = []
+        if everything or sum(row.seconds for row in self._later_rows) >= WORTH_FITTING_SECONDS:
+            self._library.add(self._later_rows)
+            self._later_rows = []
 
     def overdue(self, now: float) -> str | None:
         """A device whose kernel has run far too long. It is named again each time that doubles."""

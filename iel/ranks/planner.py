@@ -53,6 +53,7 @@ class Planner:
         self._agenda = Agenda()
         self._assumed: dict[Key, Job] = {}  # What the last plan took each task to be.
         self._starts = 0  # Of kernel tasks, since the last plan.
+        self._span = 0.0  # The seconds that the last plan was to take.
         self._has_choice = False
         self._reason: str | None = "the run has begun"  # Why a new plan is due.
         self._rested = 0.0  # It is not made before then.
@@ -177,6 +178,8 @@ class Planner:
             self._has_choice |= len(job.devices) > 1
             if key in self._assumed and not self._assumed[key].features and job.features:
                 self._want("the size of an input has become known")
+            elif self._span < REST_FACTOR * min(self._spent):
+                continue  # Tasks this quick are placed one by one for less than a plan could save.
             elif self._is_resized(job):
                 self._want_if_open("an input is not of the size that was assumed")
             elif key not in self._assumed and self._is_used_up(key):
@@ -201,6 +204,7 @@ class Planner:
 
     def _replan(self, reason: str, advice: Advice) -> None:
         self._monitor.drift.clear()
+        self._monitor.teach(everything=False)
         keys = sorted({*self._outlook.ahead(), *self._admitted})
         priced = self._pricer.price(keys, self._monitor.moment(time()))
         self._assumed, self._starts = priced.jobs, 0
@@ -214,6 +218,7 @@ class Planner:
         if not (priced.keys if self._outlook.workflow.has_kernels else priced.graph.tasks):
             return
         algorithm, front = self._solver.solve(priced.graph, time() - self._began, self._monitor.joules)
+        self._span = front.front[front.chosen].seconds
         if front.chosen < len(front.front) - 1:  # A deadline may rule out the most frugal plan.
             self._agenda = Agenda()
         for slot in front.front[front.chosen].tasks:
@@ -228,6 +233,7 @@ class Planner:
 
     def _save(self) -> None:
         self._saved = time()
+        self._monitor.teach(everything=True)
         try:
             self._library.save()
         except InputError as error:

@@ -25,6 +25,7 @@ HANDLING_SECONDS = 0.001  # What a kernel task takes beside its launch, with its
 HANDLING_BYTES_PER_SECOND = 1e9
 QUICK_SECONDS = 1.0  # A kernel this quick is always worth trying on another device,
 WORTH_TRYING = 4  # and so is one with this many tasks.
+PREDICTIONS_KEPT = 100_000
 
 
 class Moment(Struct):
@@ -56,20 +57,18 @@ class Pricer:
         self._tried: set[tuple[str, str]] = set()
         self._seen: Counter[str] = Counter()
 
-    def refresh(self, moment: Moment) -> None:
-        """Take what has been measured since the last time into account."""
-        self._predictions.clear()
-        self._slowdown = moment.slowdown
-
     def options(self, job: Job) -> list[Option]:
         """For one task beyond the plan. It has only one, if a device is to be measured with it."""
+        if len(self._predictions) > PREDICTIONS_KEPT:
+            self._predictions.clear()
         self._predict([job])
         self._seen[job.subject] += 1
         return self._probe(job) or [self._option(job, device) for device in job.devices]
 
     def price(self, keys: Sequence[Key], moment: Moment, explore: bool = True) -> Priced:
         """`keys` are in the workflow's order. Kernels that nothing can run are left out of the graph."""
-        self.refresh(moment)
+        self._predictions.clear()
+        self._slowdown = moment.slowdown
         jobs = self._jobs.all(keys)
         runnable = [job for job in jobs.values() if job.refusal is None]
         self._predict(runnable)

@@ -14,9 +14,9 @@ from iel.plan.replay import replay
 from iel.solvers.arrays import Floats, Indices, as_choice, as_genome
 
 FRUGAL_SHARES = (0.25, 0.5, 0.75, 1.0)
-PLACEMENTS = 30_000  # The search evaluates about so many tasks in all.
+PLACEMENTS = 15_000  # The search evaluates about so many tasks in all.
 POPULATION = (8, 24)  # The least and the most, as with the generations.
-GENERATIONS = (2, 8)
+GENERATIONS = (2, 6)
 
 
 def list_plans(costs: Costs) -> list[Choice]:
