@@ -14,7 +14,7 @@ import numpy as np
 from iel.journal.folder import journal_path
 from iel.transport.launchers import mpiexec_words
 
-IMAGES = 24
+IMAGES = 40
 SIDE = 512
 RADIUS = 4
 REPEATS = 3

@@ -33,13 +33,22 @@ class Agenda:
         if (option := self.places.pop(key, None)) is not None:
             self._loads[option.seat] -= option.seconds
 
-    def keep_openers(self, ready: Container[Key]) -> None:
-        """Keep one task for each seat: its first that is ready, or else its first."""
-        openers = {
-            self.places[key].seat: key for key in sorted(self.places, key=lambda key: key not in ready)[::-1]
-        }
-        for key in self.places.keys() - openers.values():
-            self.drop(key)
+    def keep_opening(self, ready: Container[Key], seconds: float) -> None:
+        """Keep for each seat a first task, one that is ready if any is, and then up to `seconds` of work.
+
+        Guessed times are not trusted beyond that first task, and half the tasks are left to the next plan.
+        """
+        by_seat: dict[str, list[Key]] = {}
+        for key, option in self.places.items():
+            by_seat.setdefault(option.seat, []).append(key)
+        for keys in by_seat.values():
+            first = next((key for key in keys if key in ready), keys[0])
+            left = seconds
+            for number, key in enumerate(keys):
+                option = self.places[key]
+                if key != first and (left <= 0 or option.predicted is None or 2 * number >= len(keys)):
+                    self.drop(key)
+                left -= option.seconds
 
     def best(self, options: Iterable[Option], busy: Mapping[str, float]) -> Option:
         """Where one more task ends first, or in a frugal plan draws least. `busy` is by device."""

@@ -28,6 +28,8 @@ WINDOW = 1000  # Kernel tasks planned ahead.
 RESIZED = 2.0  # An input this many times larger or smaller than assumed calls for a new plan.
 REST_FACTOR = 3.0  # Between plans the planner rests so many times as long as one takes.
 LEAST_DRIFT_SECONDS = 0.1
+OPENING_SECONDS = 1.5  # The work that devices are given while NSGA-II is imported.
+TURN_SECONDS = 0.25  # On a rank whose messages never stop, the planner still takes a turn this often.
 PLANS_JOURNALLED = 50
 SAVE_SECONDS = 120.0
 
@@ -45,7 +47,7 @@ class Planner:
         self._solver = Solver(self._policy, self._note)
         self._scouts = len(setup.scouts)  # Those that have yet to report.
         self._found: list[Device] = []
-        self._began = self._saved = time()
+        self._began = self._saved = self._turn = time()
 
         self._arrived: list[Key] = []  # Admitted since the last step.
         self._unanswered = 0
@@ -142,8 +144,12 @@ class Planner:
         return not after / RESIZED <= before <= after * RESIZED
 
     def _step(self, busy: bool) -> None:
-        if busy or self._scouts or self._board.exit_code is not None:
+        if self._scouts or self._board.exit_code is not None or (busy and time() < self._turn):
             return
+        self._advise()
+        self._turn = time() + TURN_SECONDS
+
+    def _advise(self) -> None:
         if self._solver.prepare():  # Meanwhile the executive follows the plan that it has.
             self._reason, self._rested = "the search has been loaded", 0.0
             return
@@ -226,8 +232,8 @@ class Planner:
             # The executive would start a task at once, so one of unknown size is placed when that is known.
             if key is not None and (priced.jobs[key].features or key in self._admitted):
                 self._agenda.add(key, priced.options[key][slot.device])
-        if self._solver.provisional:  # Workers load OpenCL and build these while the search is imported.
-            self._agenda.keep_openers(self._admitted)
+        if self._solver.provisional:
+            self._agenda.keep_opening(self._admitted, OPENING_SECONDS)
         advice.plan = [(key, option.device, option.predicted) for key, option in self._agenda.places.items()]
         self._lines.append(_record(reason, algorithm, priced, front))
 

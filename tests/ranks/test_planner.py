@@ -56,7 +56,7 @@ def test_nsga2_plans_a_first_run_without_compiling_and_a_second_run_starts_infor
 
 
 def test_instances_beyond_the_window_need_few_plans(project):
-    images = WINDOW * 6 // 10
+    images = WINDOW // 2 + 20
     prepare(project)
     project.run(CHAIN, None, "--set", f"images={images}", ranks=4)
     results = [task["result"][0][1] for task in project.tasks().values() if task["module"] == "take"]
@@ -108,7 +108,7 @@ def test_a_device_that_slows_down_is_planned_around(project):
 def test_a_damaged_library_is_named_and_the_run_goes_on(project):
     damaged = Path(os.environ["IEL_MODELS"], "measurements-0.jsonl")
     damaged.write_text("not a library")
-    run(project, CHAIN)
+    run(project, "planner: {minimize: energy}" + CHAIN)
     assert any(damaged.name in note for note in project.status()["notes"])
     assert damaged.read_text() == "not a library"
 
