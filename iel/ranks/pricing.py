@@ -21,6 +21,7 @@ from iel.workflow.tasks import Key, task_id
 from iel.workflow.template import fill_count
 
 GUESS_SECONDS = 0.01  # For a task that has neither measurements nor an `estimate`.
+MOST_SECONDS = 1e9  # Keeps an absurd launch or estimate within what a task graph may hold.
 HANDLING_SECONDS = 0.001  # What a kernel task takes beside its launch, with its arrays' travel.
 HANDLING_BYTES_PER_SECOND = 1e9
 QUICK_SECONDS = 1.0  # A kernel this quick is always worth trying on another device,
@@ -106,7 +107,9 @@ class Pricer:
         handling = HANDLING_SECONDS + job.features.get("bytes", 0.0) / HANDLING_BYTES_PER_SECOND
         watts = (prediction and prediction.watts) or device.watts
         seat = self._seats.get(device.id, device.id)
-        return Option(device.id, seat, seconds + handling, watts, seconds if prediction else None)
+        return Option(
+            device.id, seat, min(seconds + handling, MOST_SECONDS), watts, seconds if prediction else None
+        )
 
     def _price(self, option: Option) -> float:
         return option.seconds * (option.watts if self._frugal else 1.0)
@@ -194,7 +197,7 @@ class Pricer:
             copies = fill_count(scope.step.copies, scope)
             at_once = max(1, min(copies, workers // width))
             cores = width * at_once
-            work = seconds * math.ceil(copies / at_once) * cores
+            work = min(seconds * math.ceil(copies / at_once), MOST_SECONDS) * cores
             tasks.append(
                 graph.Task(
                     names[scope.key], {WORKERS: work}, watts, cores, cores, release.get(scope.key, 0.0)

@@ -174,7 +174,7 @@ def test_each_fault_fails_only_its_own_task_and_says_why(project):
           starved: {kernel: "k.cl:bump", global: x, args: {x: {get: nowhere}}}
           bad: {kernel: "bad.cl:bad", global: 4, args: {x: {put: unbuilt}}}
           gpu: {kernel: "k.cl:bump", global: 4, args: {x: {put: g}}, device: gpu, copies: 40}
-          huge: {kernel: "k.cl:bump", global: 4, args: {x: {put: h, shape: [1000000, 1000000]}}}
+          huge: {kernel: "k.cl:bump", global: 4, args: {x: {put: h, shape: [1e9, 1e9, 1e9]}}}
           text: {call: "m.py:text"}
           wrong: {kernel: "k.cl:bump", global: x, args: {x: {get: text}}}
           uneven: {kernel: "k.cl:bump", global: 10, local: 4, args: {x: {put: u}}}
