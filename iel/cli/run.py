@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from pathlib import Path
 
 from iel.cli.output import add_json_flag
@@ -42,6 +43,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(
             f"A launcher has started {launched[1]} ranks already, so -n cannot apply. Leave one out."
         )
+    del sys.argv[1:]  # A called script may parse them.
     return run_as_rank(request, {}, report="none" if options.quiet else "json" if options.json else "text")
 
 

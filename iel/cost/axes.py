@@ -41,7 +41,7 @@ class Axes(Struct, frozen=True):
 
     def encode(self, rows: Sequence[Features]) -> Floats:
         raw = _complete(_matrix(rows, self.names), self.names, self.usual)
-        return np.arcsinh(raw / (2 * np.array(self.units)))
+        return np.asarray(np.arcsinh(raw / (2 * np.array(self.units))))
 
     def clamp(self, points: Floats, margin: float = 0.0) -> Floats:
         """The nearest points inside the measured range, widened by `margin` of itself."""

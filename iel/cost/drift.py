@@ -15,7 +15,7 @@ def at_present_pace(points: Floats, logs: Floats, size: int | None) -> Floats:
     slow launch is a hiccup, and a slow launch of a new size says something about that size.
     """
     lowest, highest = np.minimum.accumulate(points)[:-1], np.maximum.accumulate(points)[:-1]
-    familiar = ((points[1:] > lowest - 1e-9) & (points[1:] < highest + 1e-9)).all(axis=1)
+    familiar = np.asarray(((points[1:] > lowest - 1e-9) & (points[1:] < highest + 1e-9)).all(axis=1))
     comparable = familiar[:-1] & familiar[1:]
     if not (comparable & (np.abs(np.diff(logs))[:-1] > LEAST_CHANGE)).any():
         return logs

@@ -69,7 +69,7 @@ class Estimator:
                 logs[indices] = self._known_subject(subject, device, calls, rows)
             elif guess or not calls:
                 logs[indices] = self._new_subject(device, calls, rows, guess)
-        return np.exp(logs)
+        return np.asarray(np.exp(logs))
 
     def _known_subject(self, subject: str, device: str, calls: bool, rows: Sequence[Features]) -> Floats:
         measured = self._by_subject[subject]

@@ -19,7 +19,7 @@ class Polynomial(Struct, frozen=True, tag="elasticnet"):
     intercept: float
 
     def predict(self, points: Floats) -> Floats:
-        return _monomials(points - self.centre) @ np.array(self.weights) + self.intercept
+        return np.asarray(_monomials(points - self.centre) @ np.array(self.weights) + self.intercept)
 
 
 class Trees(Struct, frozen=True, tag="xgboost"):
@@ -51,7 +51,7 @@ class GaussianProcess(Struct, frozen=True, tag="gaussian-process"):
     weights: list[float]
 
     def predict(self, points: Floats) -> Floats:
-        return _likeness(points, np.array(self.anchors)) @ np.array(self.weights)
+        return np.asarray(_likeness(points, np.array(self.anchors)) @ np.array(self.weights))
 
 
 Correction = Polynomial | Trees | GaussianProcess

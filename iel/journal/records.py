@@ -1,5 +1,6 @@
 """The lines of a journal. They are a stored format: add fields with defaults, and never change one."""
 
+import math
 from typing import Any, Literal
 
 import msgspec
@@ -9,6 +10,7 @@ from iel.tuples.records import GetNote, PutNote
 from iel.workflow.device import Device
 from iel.workflow.errors import Exit
 from iel.workflow.records import Group
+from iel.workflow.sweep import Sweep
 from iel.workflow.tasks import Key
 
 VERSION = 1
@@ -44,6 +46,24 @@ class Launched(Line, tag="launched"):
     digests: dict[str, dict[str, str]] = {}  # Of each module's arguments and called file.
     params_digest: str = ""
     reused: int = 0
+    exact_groups: bytes | None = None  # As MessagePack, where JSON would change an `each` value such as .inf.
+
+    def __post_init__(self) -> None:
+        if self.exact_groups is not None:
+            self.groups = msgspec.msgpack.decode(self.exact_groups, type=tuple[Group, ...])
+
+    def keep_groups_exact(self) -> None:
+        """Call it before the line is written."""
+        values = (value for group in self.groups for sweep in _sweeps(group) for value in sweep.listed())
+        if any(
+            isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value))
+            for value in values
+        ):
+            self.exact_groups = msgspec.msgpack.encode(self.groups, enc_hook=repr)
+
+
+def _sweeps(group: Group) -> list[Sweep]:
+    return [group.each, *(step.space for step in group.steps if step.space is not None)]
 
 
 class Started(Line, tag="started", gc=False):

@@ -77,7 +77,7 @@ class Tally:
             case Started():
                 self.running[record.task] = record
                 self.last_time = max(self.last_time, record.time)
-                if self._groups[record.task.group].until is not None:
+                if self._groups[record.task.group].may_stop_early:
                     self._count_iteration(record.task)
             case Reopened():
                 self._reopen(record)
@@ -101,7 +101,7 @@ class Tally:
         totals = self._totals[key.group][key.step]
         if self.running:
             self.running.pop(key, None)
-        if group.until is not None:
+        if group.may_stop_early:
             self._count_iteration(key)
         if record.state == "done":
             totals.done += 1
@@ -156,7 +156,7 @@ class Tally:
         key = record.first
         group = self._groups[key.group]
         later = 0
-        if group.until is None:
+        if not group.may_stop_early:
             later = fill_count(group.iterations, group.each.point(key.instance)) - key.iteration - 1
         else:
             self._count_iteration(key)
@@ -170,7 +170,7 @@ class Tally:
 
 
 def tasks_by_step(group: Group) -> Iterator[int]:
-    iterations = 1 if group.until is not None else group.iterations
+    iterations = 1 if group.may_stop_early else group.iterations
     for step in group.steps:
         if isinstance(iterations, Template) or isinstance(step.copies, Template):
             points = map(group.each.point, range(group.each.size))

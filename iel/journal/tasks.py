@@ -61,7 +61,7 @@ class History:
     def _of_instance(self, position: int, instance: int) -> Iterator[tuple[Key, Latest]]:
         group = self._groups[position]
         iterations = self._iterations.get((position, instance), 0) + 1
-        if group.until is None:
+        if not group.may_stop_early:
             iterations = fill_count(group.iterations, group.each.point(instance))
         skip = self._skips.get((position, instance))
         for key in keys_of(group, position, instance, range(iterations)):

@@ -66,9 +66,9 @@ def predict(path: Path, folder: Path | None) -> Predicted:
         message = "holds no measurements. Run `iel models fit TABLE` or `iel profile`, or check --models."
         raise InputError(Problem(message, str(library.folder)))
     predictions = library.predict(queries, guess=True)
-    added = [[_rounded(item and item.seconds) for item in predictions]]
+    added = [[_rounded(item.seconds if item else None) for item in predictions]]
     if any(item and item.watts is not None for item in predictions):
-        added.append([_rounded(item and item.watts) for item in predictions])
+        added.append([_rounded(item.watts if item else None) for item in predictions])
 
     kept = [index for name, index in sheet.positions.items() if name not in _PREDICTED]
     columns = [sheet.table.columns[index] for index in kept] + list(_PREDICTED[: len(added)])

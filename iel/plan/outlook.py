@@ -38,7 +38,7 @@ class Outlook:
         for instance in range(group.each.size):
             values = group.each.point(instance)
             # Whether `until` allows another iteration is not known until this one ends.
-            for iteration in range(1 if group.until is not None else fill_count(group.iterations, values)):
+            for iteration in range(1 if group.may_stop_early else fill_count(group.iterations, values)):
                 if (position, instance) in self._skipped:
                     break
                 for number, (step, is_kernel) in enumerate(
@@ -71,7 +71,7 @@ class Outlook:
         horizon = self._horizons[key.group]
         if horizon is not None and key <= horizon:
             self._ahead[key.group].pop(key, None)
-        elif not key.iteration or self.workflow.groups[key.group].until is None:
+        elif not key.iteration or not self.workflow.groups[key.group].may_stop_early:
             self._passed.add(key)
 
     def skip(self, first: Key) -> None:

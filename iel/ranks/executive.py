@@ -74,6 +74,7 @@ class Executive:
                 m.Report: self._on_report,
                 m.Put: self._on_put,
                 m.Get: self._on_get,
+                m.Alone: self._on_alone,
                 m.Checkpoint: self._on_checkpoint,
                 m.AskResults: self._on_ask_results,
                 m.Remark: self._on_remark,
@@ -101,6 +102,10 @@ class Executive:
         if self._is_live(source):
             self._tuples.get(source, message, self._clock())
             self._changed |= self._all_wait()
+
+    def _on_alone(self, source: int, message: m.Alone, frames: Frames) -> None:
+        self._tuples.alone((source, message.ticket))
+        self._changed = True
 
     def _on_checkpoint(self, source: int, message: m.Checkpoint, frames: Frames) -> None:
         if self._is_live(source):

@@ -9,10 +9,12 @@ from mpi4py import MPI
 
 from iel.api.context import Interrupted
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
-from iel.runners.surroundings import is_only_thread
-from iel.transport.messages import Assign, Frames, Interrupt, Message, Reply
+from iel.runners.threads import is_only_thread, others_are_idle
+from iel.transport.messages import Alone, Assign, Frames, Interrupt, Message, Reply
 from iel.transport.waiting import wait_until
 
+IDLE_LOOKS = 4
+LOOK_SECONDS = 1.0
 LEAK = (
     "MPI has no communicators left: tasks on this rank have made them, by Dup or Split, and not freed them. "
     "Free them, or set `isolate: true` on that module."
@@ -71,16 +73,31 @@ class Link:
 
     def ask(self, question: Callable[[int], Message]) -> tuple[Reply, Frames]:
         order, ticket = self.order, self.post(question)
-        wait_until(
-            lambda: (
-                ticket in self._replies or self.interrupt or self.order is not order or self._board.abrupt
-            ),
-            self.pump,
-        )
+
+        def is_over() -> object:
+            return ticket in self._replies or self.interrupt or self.order is not order or self._board.abrupt
+
+        if not self.is_alone():
+            self._wait_until_alone(ticket, is_over)
+        wait_until(is_over, self.pump)
         if (reply := self.reply_to(ticket)) is None:
             self.raise_if_interrupted()
             raise Interrupted("its task has ended")
         return reply
+
+    def _wait_until_alone(self, ticket: int, is_over: Callable[[], object]) -> None:
+        """Once the other threads have been idle at several looks in a row, the wait counts towards a
+        stall.
+        """
+        idle_looks = 0
+        while idle_looks < IDLE_LOOKS:
+            due = monotonic() + LOOK_SECONDS
+            wait_until(lambda: is_over() or monotonic() > due, self.pump)  # noqa: B023
+            if is_over():
+                return
+            idle_looks = idle_looks + 1 if others_are_idle(self.own_threads) else 0
+        with self._board.lock:
+            self._post.send(EXECUTIVE, Alone(ticket))
 
     def check(self) -> None:
         with self._board.lock:

@@ -96,6 +96,7 @@ def open_run(
             },
             params_digest=digest(workflow.params),
         )
+        launched.keep_groups_exact()
         units, vault = Units(workflow.groups), Vault(folder)
         resumption: Resumption | None = None
         if journal_path(folder).exists():

@@ -194,7 +194,7 @@ class Planner:
 
     def _is_used_up(self, unplanned: Key) -> bool:
         """No plan can foresee the later iterations of `until`, so they are no reason for one."""
-        open_ended = unplanned.iteration and self._outlook.workflow.groups[unplanned.group].until is not None
+        open_ended = unplanned.iteration and self._outlook.workflow.groups[unplanned.group].may_stop_early
         return not open_ended and 2 * self._starts >= len(self._assumed)
 
     def _place(self, job: Job, advice: Advice, now: float) -> None:

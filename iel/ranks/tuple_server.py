@@ -50,6 +50,12 @@ class TupleServer:
         elif message.alone:
             self.blocked[source] = waiter
 
+    def alone(self, client: tuple[int, int]) -> None:
+        if (waiter := self.space.store.waiters.get(client)) and all(
+            client != item[1] for item in self._deadlines
+        ):
+            self.blocked[client[0]] = waiter
+
     def answer(self) -> None:
         answers, self.space.answers = self.space.answers, []
         for answer in answers:

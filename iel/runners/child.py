@@ -18,7 +18,8 @@ from iel.api import context as api
 from iel.runners.call import CallRunner
 from iel.runners.failure import explain
 from iel.runners.outcome import recorded
-from iel.runners.surroundings import is_only_thread, line_buffer_c_output
+from iel.runners.surroundings import line_buffer_c_output
+from iel.runners.threads import is_only_thread
 from iel.transport.channel import Channel
 from iel.transport.messages import Frames, Message, Outcome, Reply
 
@@ -100,4 +101,5 @@ def main(paths: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sockets, sys.argv[1:] = sys.argv[1:], []
+    main(sockets)

@@ -53,7 +53,7 @@ def _write_table(context: Context, search: Search, trials: dict[int, Result]) ->
         scores.update(dict.fromkeys(trial.result or ()))
     columns = [
         "trial",
-        *keys,
+        *(f"param_{key}" if key in ("trial", "state", "error") else key for key in keys),
         *(f"score_{name}" if name in fixed else name for name in scores),
         "state",
         "error",

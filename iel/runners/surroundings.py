@@ -4,11 +4,12 @@ import ctypes
 import faulthandler
 import os
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
+
+from iel.transport.launchers import without_job
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -31,7 +32,8 @@ class Surroundings:
         self._undo.callback(os.chdir, os.getcwd())
         self._undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
         self._redirect(log)
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+        # A program that a call starts must not take itself for a rank of this job.
+        _set_environment(without_job(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"))
         if "numpy" in sys.modules:  # A driver loaded its libraries before those variables were set.
             from threadpoolctl import threadpool_limits
 
@@ -62,6 +64,8 @@ class Surroundings:
             self._undo.callback(faulthandler.disable)
 
     def _open_streams(self) -> None:
+        os.dup2(self._log, 1)
+        os.dup2(self._log, 2)
         sys.stdout, sys.stderr = self._streams = [
             open(number, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
             for number in (1, 2)
@@ -76,16 +80,17 @@ class Surroundings:
     def reset(self) -> None:
         """Undo what a task did to the process, and note how far the log has come."""
         stdout, stderr = self._streams
-        if stdout.closed or stderr.closed:
-            self._open_streams()
-            stdout, stderr = self._streams
-        sys.stdout, sys.stderr = stdout, stderr
         try:
             self._flush(stdout, stderr)
-        except (
-            OSError
-        ):  # The disk is full, which the executive finds out too. What could not be written goes.
+            is_intact = sys.stdout is stdout and sys.stderr is stderr
+        except (OSError, ValueError):  # The task closed them, or the disk is full.
+            is_intact = False
+        if not is_intact:
+            with suppress(Exception):
+                self._flush(sys.stdout, sys.stderr)
             self._open_streams()
+        os.dup2(self._log, 1)
+        os.dup2(self._log, 2)
         self.log_size = os.lseek(self._log, 0, os.SEEK_CUR)
         os.chdir(self._folder)
         if self._raw_environment != self._clean_environment:
@@ -121,16 +126,6 @@ def line_buffer_c_output() -> None:
     """What C code printed must be in the log already if the process then crashes."""
     with suppress(ValueError):
         _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, LINE_BUFFERED, 0)
-
-
-def is_only_thread(own: set[threading.Thread]) -> bool:
-    """Whether the task has no threads beside IEL's. Those that tqdm leaves behind only redraw its bars."""
-    if threading.active_count() <= len(own):
-        return True
-    others = set(threading.enumerate()) - own
-    return all(
-        thread.name.startswith("iel-") or type(thread).__module__.startswith("tqdm") for thread in others
-    )
 
 
 def _set_environment(wanted: Mapping[str, str]) -> None:

@@ -143,6 +143,12 @@ class Get(Base):
     alone: bool  # No other thread of the rank could put the tuple.
 
 
+class Alone(Base):
+    """What `alone` says has become true of an earlier `Get`."""
+
+    ticket: int
+
+
 class Reply(Base):
     ticket: int
     found: bool = True
@@ -189,6 +195,7 @@ Message = (
     | AskResults
     | Put
     | Get
+    | Alone
     | Reply
     | Inventory
     | Admitted

@@ -113,6 +113,11 @@ class Group(Struct, frozen=True, omit_defaults=True):
     depends: tuple[int, ...] = ()  # Here and below, positions in the workflow's groups.
     after: tuple[int, ...] = ()
     coupled: tuple[int, ...] = ()  # `with`, in both directions.
+    follows_until: bool = False  # It is in lockstep with a group that has `until`.
+
+    @property
+    def may_stop_early(self) -> bool:
+        return self.until is not None or self.follows_until
 
 
 class Workflow(Struct, frozen=True):

@@ -87,6 +87,10 @@ class Grid(Struct, frozen=True, tag="grid", dict=True):
         axis = self.axes[key]
         return (axis[position] for position in range(len(axis)))
 
+    def listed(self) -> Iterator[Any]:
+        """The values that are held rather than worked out."""
+        return (value for axis in self.axes.values() if isinstance(axis, Listed) for value in axis.values)
+
     def count(self, where: Mapping[str, Any]) -> int:
         """How many points have the given values."""
         return math.prod(map(len, self._offsets(where)))
@@ -128,6 +132,9 @@ class Rows(Struct, frozen=True, tag="rows", dict=True):
     def column(self, key: str) -> Iterator[Any]:
         position = self.keys.index(key)
         return (row[position] for row in self.rows)
+
+    def listed(self) -> Iterator[Any]:
+        return (value for row in self.rows for value in row)
 
     def count(self, where: Mapping[str, Any]) -> int:
         return len(self.matching(where))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, Reader, Use
@@ -66,6 +67,12 @@ def read_groups(
                 tuple(sorted(coupled)),
             )
         )
+    stopping = [position for position, group in enumerate(groups) if group.until is not None]
+    for position in stopping:  # The list grows with the groups that keep step with these.
+        for other in groups[position].coupled:
+            if not groups[other].may_stop_early and groups[other].iterations == groups[position].iterations:
+                groups[other] = replace(groups[other], follows_until=True)
+                stopping.append(other)
     return tuple(groups)
 
 
