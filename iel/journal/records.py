@@ -1,10 +1,12 @@
 """The lines of a journal. They are a stored format: add fields with defaults, and never change one."""
 
+import json
 import math
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import asdict, replace
 
 from iel.tuples.records import GetNote, PutNote
 from iel.workflow.device import Device
@@ -46,20 +48,32 @@ class Launched(Line, tag="launched"):
     digests: dict[str, dict[str, str]] = {}  # Of each module's arguments and called file.
     params_digest: str = ""
     reused: int = 0
-    exact_groups: bytes | None = None  # As MessagePack, where JSON would change an `each` value such as .inf.
+    # Where strict JSON would change an `each` value, as it does .inf: the groups again, as Python's JSON.
+    exact_groups: str | None = None
 
     def __post_init__(self) -> None:
         if self.exact_groups is not None:
-            self.groups = msgspec.msgpack.decode(self.exact_groups, type=tuple[Group, ...])
+            self.groups = msgspec.convert(json.loads(self.exact_groups), tuple[Group, ...])
 
-    def keep_groups_exact(self) -> None:
-        """Call it before the line is written."""
+    def made_writable(self) -> "Launched":
+        """With users' values as JSON can hold them."""
         values = (value for group in self.groups for sweep in _sweeps(group) for value in sweep.listed())
-        if any(
-            isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value))
-            for value in values
-        ):
-            self.exact_groups = msgspec.msgpack.encode(self.groups, enc_hook=repr)
+        is_plain = all(
+            type(value) in (str, int) or (type(value) is float and math.isfinite(value)) for value in values
+        )
+        exact = None if is_plain else json.dumps(self.groups, default=_as_json)
+        written = replace(
+            self, params=json.loads(json.dumps(self.params, default=repr, skipkeys=True)), exact_groups=exact
+        )
+        written.__post_init__()
+        return written
+
+
+def _as_json(value: object) -> object:
+    if not isinstance(value, Struct):
+        return repr(value)
+    tag = value.__struct_config__.tag
+    return asdict(value) | ({"type": tag} if tag else {})
 
 
 def _sweeps(group: Group) -> list[Sweep]:

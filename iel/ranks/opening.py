@@ -95,8 +95,7 @@ def open_run(
                 for name, module in workflow.modules.items()
             },
             params_digest=digest(workflow.params),
-        )
-        launched.keep_groups_exact()
+        ).made_writable()
         units, vault = Units(workflow.groups), Vault(folder)
         resumption: Resumption | None = None
         if journal_path(folder).exists():

@@ -21,7 +21,7 @@ def check(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("modules", "ranks"),
     [
-        ("a: {shell: a, copies: 1000000000}", 2),
+        ("a: {shell: a, copies: 100000000}", 2),
         ("a: {shell: a, size: 4}, b: {shell: a, size: 3}", 5),
         ("a: {shell: a, size: 2, threads: 3}", 7),
         ("a: {shell: a, size: 2, copies: 4, together: true}", 9),

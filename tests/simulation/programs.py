@@ -1,0 +1,145 @@
+"""Random workflows of deterministic modules, for simulated workers to run.
+
+A module is a generator. It yields ("put", tag, value), ("take", tag), ("read", tag) or
+("checkpoint", name), and returns its result. `salt` stands for an argument that a user may edit.
+"""
+
+from hypothesis import strategies as st
+
+RETRIES = 1000
+
+
+def produce(task, salt, tag, count):
+    for number in range(count):
+        yield "put", f"{tag}/{task.rank}", (salt, task.values.get("row"), task.rank, number)
+    return salt
+
+
+def relay(task, salt, tag, count, out, checkpoints):
+    for number in range(int(task.checkpoint or 0), count):
+        value = yield "take", f"{tag}/{task.rank}"
+        yield "put", f"{out}/{task.rank}", (salt, value)
+        if checkpoints:
+            yield "checkpoint", str(number + 1)
+
+
+def collect(task, salt, tag, count, ordered=True):
+    values = []
+    for _ in range(count):
+        values.append((yield "take", f"{tag}/{task.rank}"))
+    yield "put", f"left/{task.id}/{task.rank}", len(values)
+    return repr((salt, values if ordered else sorted(values)))
+
+
+def look(task, salt, tag):
+    """Reads a tuple twice, and only then lets another task take it."""
+    first = yield "read", f"{tag}/0"
+    second = yield "read", f"{tag}/0"
+    yield "put", f"{tag}-seen", None
+    return repr((salt, first, second))
+
+
+def take_after_look(task, salt, tag):
+    yield "take", f"{tag}-seen"
+    return repr((salt, (yield "take", f"{tag}/0")))
+
+
+def serve(task, salt, tag, stop_at):
+    state = (yield "take", f"{tag}-state") if task.iteration else 1
+    yield "put", f"{tag}-ping", state + salt
+    state = yield "take", f"{tag}-pong"
+    yield "put", f"{tag}-state", state
+    yield "put", f"{tag}-out/0", state
+    if task.iteration == stop_at:
+        yield "put", f"{tag}-enough", None
+    return state
+
+
+def answer(task, salt, tag):
+    yield "put", f"{tag}-pong", 3 * (yield "take", f"{tag}-ping") + salt
+
+
+def idle(task, salt):
+    return salt
+    yield
+
+
+def _module(program, **args):
+    return {"args": {"program": program.__name__, "salt": 0, **args}, "retries": RETRIES}
+
+
+def pipeline(draw, name, overlap):
+    count, size = draw(st.integers(1, 3)), draw(st.integers(1, 2))
+    each = {"each": {"row": list(range(draw(st.integers(1, 2))))}}
+    stages = [
+        _module(produce, tag=f"./{name}a", count=count),
+        _module(relay, tag=f"./{name}a", count=count, out=f"./{name}b", checkpoints=draw(st.booleans())),
+        _module(collect, tag=f"./{name}b", count=count),
+    ]
+    return _chain(draw, name, [{**stage, **each, "size": size} for stage in stages], overlap)
+
+
+def farm(draw, name, overlap):
+    """Several copies compete for the jobs of one queue."""
+    copies, share = draw(st.integers(2, 3)), draw(st.integers(1, 2))
+    worker = _module(relay, tag=f"{name}a", count=share, out=f"{name}b", checkpoints=draw(st.booleans()))
+    stages = [
+        _module(produce, tag=f"{name}a", count=copies * share),
+        {**worker, "copies": copies, "together": overlap and draw(st.booleans())},
+        _module(collect, tag=f"{name}b", count=copies * share, ordered=False),
+    ]
+    return _chain(draw, name, stages, overlap)
+
+
+def readers(draw, name, overlap):
+    stages = [
+        _module(produce, tag=name, count=2),
+        _module(look, tag=name),
+        _module(take_after_look, tag=name),
+    ]
+    return _chain(draw, name, stages, overlap)
+
+
+def pair(draw, name, overlap):
+    iterations = draw(st.integers(1, 3))
+    stop_at = draw(st.none() | st.integers(0, iterations - 1))
+    first = {**_module(serve, tag=name, stop_at=stop_at), "iterations": iterations, "with": [f"{name}1"]}
+    second = {**_module(answer, tag=name), "iterations": iterations}
+    if stop_at is not None:
+        first["until"] = f"{name}-enough"
+    sink = _module(collect, tag=f"{name}-out", count=iterations if stop_at is None else stop_at + 1)
+    if not overlap or draw(st.booleans()):
+        sink["depends"] = [f"{name}1"]
+    return {f"{name}0": first, f"{name}1": second, f"{name}2": sink}
+
+
+def crowd(draw, name, overlap):
+    """Many quick tasks, which travel in batches."""
+    many = {**_module(idle), "copies": draw(st.integers(1, 12)), "iterations": draw(st.integers(1, 2))}
+    return {f"{name}0": many, f"{name}1": {**_module(idle), "after": [f"{name}0"], "threads": 2}}
+
+
+def _chain(draw, name, stages, overlap):
+    for number, stage in enumerate(stages):
+        if number and (not overlap or draw(st.booleans())):
+            stage["depends"] = [f"{name}{number - 1}"]
+    return {f"{name}{number}": stage for number, stage in enumerate(stages)}
+
+
+@st.composite
+def workflows(draw):
+    """The modules, and the fewest workers that they need. Stages overlap only if all can run at once."""
+    overlap = draw(st.booleans())
+    modules = {}
+    for name in "pqr"[: draw(st.integers(1, 3))]:
+        modules |= draw(st.sampled_from([pipeline, farm, readers, pair, crowd]))(draw, name, overlap)
+    if not overlap:
+        return modules, 2
+    rows = 3  # One more may be added.
+    return modules, sum(
+        module.get("size", 1)
+        * module.get("threads", 1)
+        * min(module.get("copies", 1), 3)
+        * (rows if "each" in module else 1)
+        for module in modules.values()
+    )
