@@ -10,11 +10,12 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from iel.api.context import Context, Interrupted
+from iel.api.context import Context
 from iel.runners.failure import TaskError
 from iel.runners.process import Processes, describe_exit, under_mpiexec
 from iel.transport.channel import Channel
@@ -22,6 +23,7 @@ from iel.transport.messages import AskResults, Checkpoint, Frames, Get, Message,
 from iel.transport.waiting import wait_until
 
 SOCKETS = "/tmp"  # A socket's path must be short, and on this host.
+VERDICT_SECONDS = 5.0
 
 
 class Exchange(Protocol):
@@ -61,7 +63,10 @@ def run_isolated(
             if relay.outcome is None or (status and relay.outcome.error is None):
                 raise TaskError(describe_exit("its process", status, stderr))
     if relay.outcome is None:
-        raise Interrupted("its process ended without a result")
+        # Rank 0 learns the cause from mpiexec, and its failure then interrupts this rank.
+        due = monotonic() + VERDICT_SECONDS
+        wait_until(lambda: processes.overseer.check() or monotonic() > due)
+        raise TaskError("its process ended without a result")
     if relay.outcome.error is not None:
         raise TaskError(relay.outcome.error)
     return relay.outcome
