@@ -1,6 +1,7 @@
 """Finds and ends every process that a task's child has started, and no other."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,3 +43,7 @@ def kill_all(found: set[psutil.Process], find_more: Callable[[], set[psutil.Proc
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.01)
+
+
+if __name__ == "__main__":  # The guard of a worker that has died.
+    kill_all(set(), lambda: find_descendants(int(sys.argv[1]), sys.argv[2], sys.argv[3]))

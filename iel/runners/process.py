@@ -4,7 +4,8 @@ import os
 import select
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Protocol
 
@@ -15,12 +16,15 @@ from iel.workflow.errors import InputError
 
 TAIL_BYTES = 2000
 CHECK_MILLISECONDS = 30
-MARK = "IEL_WORKER"  # In the environment of every descendant, even one that leaves its session.
+MARK = "IEL_CHILD"  # In the environment of every descendant, even one that leaves its session.
 
-# Reads the process group of each child, then an empty line. If the worker dies first, ends that group.
-GUARD = """trap '' INT TERM HUP
-while read -r line; do group=$line; done
-[ -z "$group" ] || { kill -s TERM -- "-$group" && sleep 0.3 && kill -s KILL -- "-$group"; }"""
+# Reads the process group and mark of each child, then an empty line. If the worker dies first, it ends
+# that group, and then has Python, which is $0, find those that have left it.
+GUARD = f"""trap '' INT TERM HUP
+while read -r first second; do group=$first mark=$second; done
+[ -n "$group" ] || exit
+kill -s TERM -- "-$group" && sleep 0.3 && kill -s KILL -- "-$group"
+exec "$0" -P -m iel.runners.descendants "$group" {MARK} "$mark" """
 
 
 class Overseer(Protocol):
@@ -35,7 +39,6 @@ class Processes:
     def __init__(self, overseer: Overseer) -> None:
         self.overseer = overseer
         self._guard: subprocess.Popen[bytes] | None = None
-        self._mark = os.urandom(8).hex()
         self._seen: dict[bytes, bytes] = {}
         self._environment: dict[str, str] = {}
 
@@ -43,13 +46,13 @@ class Processes:
         """The task's own, without the job's identity. Most tasks have the same, so it is worked out once."""
         if (raw := vars(os.environ)["_data"]) != self._seen:
             self._seen = dict(raw)
-            self._environment = without_job(os.environ) | {"PATH": search_path(), MARK: self._mark}
+            self._environment = without_job(os.environ) | {"PATH": search_path()}
         return dict(self._environment)
 
     def run(
         self,
         words: Sequence[str],
-        env: Mapping[str, str],
+        env: dict[str, str],
         stdin: IO[bytes] | None = None,
         stdout: IO[bytes] | None = None,
         serve: Callable[[], bool] | None = None,
@@ -60,10 +63,11 @@ class Processes:
         """
         guard = self._guard or self._start_guard()
         pipe = subprocess.PIPE
+        mark = env[MARK] = os.urandom(8).hex()  # Its own, so that an earlier task's daemon is left alone.
         with subprocess.Popen(
             words, bufsize=0, env=env, stdin=stdin, stdout=stdout or pipe, stderr=pipe, start_new_session=True
         ) as child:
-            _tell(guard, str(child.pid))
+            _tell(guard, f"{child.pid} {mark}")
             output = _Output(child)
 
             def attend() -> bool:
@@ -76,7 +80,7 @@ class Processes:
                 wait_until(lambda: child.poll() is not None, attend)
                 self.overseer.check()  # A batch system signals children too, and they may exit with 0.
             except BaseException:
-                self._end_tree(child, output)
+                self._end_tree(child, mark, output)
                 raise
             finally:
                 with suppress(ProcessLookupError, PermissionError):
@@ -85,25 +89,25 @@ class Processes:
                 _tell(guard, "")
         return child.returncode, output.tail(errors=False), output.tail(errors=True)
 
-    def _end_tree(self, child: subprocess.Popen[bytes], output: "_Output") -> None:
+    def _end_tree(self, child: subprocess.Popen[bytes], mark: str, output: "_Output") -> None:
         """SIGTERM, the grace, and then SIGKILL.
 
         A shell dies at once, so the wait is for all its descendants.
         """
         from iel.runners.descendants import find_descendants, is_running, kill_all
 
-        found = find_descendants(child.pid, MARK, self._mark)
+        found = find_descendants(child.pid, MARK, mark)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGTERM)
         wait_until(
             lambda: not any(map(is_running, found)) or not self.overseer.is_patient(), lambda: output.copy(0)
         )
-        kill_all(found, lambda: find_descendants(child.pid, MARK, self._mark))
+        kill_all(found, lambda: find_descendants(child.pid, MARK, mark))
 
     def _start_guard(self) -> subprocess.Popen[bytes]:
         nothing = subprocess.DEVNULL
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", GUARD],
+            ["/bin/sh", "-c", GUARD, sys.executable],
             bufsize=0,
             cwd="/",
             stdin=subprocess.PIPE,
