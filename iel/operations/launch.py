@@ -95,7 +95,8 @@ class _Stopper(ExitStack):
         self.job: subprocess.Popen[bytes] | None = None
         self._folder = folder
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            # nohup is obeyed. A script's `&` ignores SIGINT too, but whoever then sends it means it.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 self.callback(signal.signal, number, signal.signal(number, self._on_signal))
 
     def _on_signal(self, number: int, frame: object) -> None:
