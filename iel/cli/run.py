@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quiet", action="store_true", help="show no progress and no summary")
     parser.add_argument("--resume", action="store_true", help="go on with a run, reusing what has finished")
     parser.add_argument(
-        "--walltime", type=_walltime, metavar="T", help="end in good order within 90s, 2h or 1:30:00"
+        "--walltime", type=duration, metavar="T", help="end in good order within 90s, 2h or 1:30:00"
     )
     parser.add_argument("--relaunch", action="store_true", help=argparse.SUPPRESS)
     add_json_flag(parser)
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     return run_as_rank(request, {}, report="none" if options.quiet else "json" if options.json else "text")
 
 
-def _walltime(text: str) -> float:
+def duration(text: str) -> float:
     seconds = read_seconds(text)
     if found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
         seconds = sum(
