@@ -1,0 +1,139 @@
+"""Kills real runs at random moments, and checks that each resumes to the results of an undisturbed one."""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
+from time import monotonic, sleep
+
+import psutil
+
+from benchmarks.launching import IEL, require
+from iel.journal.folder import journal_path
+from iel.operations.status import Run
+from iel.transport.launchers import mpiexec_words
+
+WORKFLOW = Path(__file__).with_name("soaked") / "workflow.yaml"
+HANG_SECONDS = 60
+MOST_KILLS_OF_A_RUN = 4
+EARLY_SHARE = 0.15  # Of the kills, those that are aimed at the start-up and the reading of the journal.
+
+
+class Job:
+    """One launch, which begins the run or resumes it."""
+
+    def __init__(self, run_dir: Path, ranks: int) -> None:
+        self._run_dir = run_dir
+        self._before = self._journal()
+        self._log = run_dir.with_suffix(".log")
+        self._deadline = monotonic() + HANG_SECONDS
+        words = [*mpiexec_words(ranks), IEL, "run", WORKFLOW, "--run-dir", run_dir, "--resume"]
+        with self._log.open("a") as log:
+            self._launcher = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def _journal(self) -> int | None:
+        path = journal_path(self._run_dir)
+        return path.stat().st_ino if path.exists() else None
+
+    def _members(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            launcher = psutil.Process(self._launcher.pid)
+            return [launcher, *launcher.children(recursive=True)]
+        return []
+
+    def wait_until_begun(self) -> None:
+        while self._journal() == self._before and self._launcher.poll() is None:
+            if monotonic() > self._deadline:
+                self.wait()
+            sleep(0.002)
+
+    def kill(self, one_rank: random.Random | None = None) -> bool:
+        """Returns whether there was anything left to kill."""
+        victims = self._members() if self._launcher.poll() is None else []
+        if one_rank is not None and (ranks := [process for process in victims[1:] if _is_rank(process)]):
+            victims = [one_rank.choice(ranks)]
+        for process in victims:
+            with suppress(psutil.Error):
+                process.kill()
+        return bool(victims)
+
+    def wait(self) -> int:
+        try:
+            return self._launcher.wait(max(0, self._deadline - monotonic()))
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise SystemExit(f"A job hung. See {self._log}.") from None
+
+    def results(self) -> dict[str, object]:
+        require(self.wait() == 0, f"a job failed. See {self._log}.")
+        run = Run(self._run_dir, history=True)
+        run.update()
+        return {task.id: (task.state, json.loads(bytes(task.result))) for task in run.tasks()}
+
+
+def _is_rank(process: psutil.Process) -> bool:
+    try:
+        return str(IEL) in process.cmdline()[:2]
+    except psutil.Error:
+        return False
+
+
+def _is_unfinished(run_dir: Path) -> bool:
+    run = Run(run_dir, history=False)
+    return not (journal_path(run_dir).exists() and run.update() and run.tally.finished)
+
+
+def soak(kills: int, seed: int) -> int:
+    """Returns the number of runs. Only kills that cut a run short count. A failure keeps its folder."""
+    chance, scratch = random.Random(seed), Path(mkdtemp(prefix="iel-soak-"))
+    launched = monotonic()
+    job = Job(scratch / "undisturbed", 4)
+    job.wait_until_begun()
+    start_up = monotonic() - launched
+    expected = job.results()
+    length = monotonic() - launched - start_up
+    landed = runs = 0
+    while landed < kills:
+        runs += 1
+        run_dir = scratch / f"run-{runs}"
+        wanted = min(kills - landed, chance.randint(1, MOST_KILLS_OF_A_RUN))
+        for _ in range(wanted):
+            job = Job(run_dir, chance.randint(4, 5))
+            if chance.random() < EARLY_SHARE:
+                sleep(chance.uniform(0.6, 1) * start_up)
+            else:
+                job.wait_until_begun()
+                sleep(chance.uniform(0, 1.3 * length / (wanted + 0.5)))
+            was_live = job.kill(chance if chance.random() < 0.5 else None)
+            status = job.wait()
+            require(was_live or status == 0, f"a job failed by itself. See {run_dir}.log.")
+            if not _is_unfinished(run_dir):
+                break
+            landed += 1
+        found = Job(run_dir, chance.randint(4, 5)).results()
+        wrong = [name for name in expected if found.get(name) != expected[name]]
+        require(not wrong, f"{', '.join(wrong)} differ from the undisturbed run's. See {run_dir}.")
+        shutil.rmtree(run_dir)
+    shutil.rmtree(scratch)
+    return runs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("kills", type=int, nargs="?", default=200, help="how many (200)")
+    parser.add_argument("--seed", type=int, default=0, help="for the moments, victims and numbers of ranks")
+    options = parser.parse_args()
+    began = monotonic()
+    runs = soak(options.kills, options.seed)
+    print(
+        f"{options.kills} kills of {runs} runs in {monotonic() - began:.0f} s. "
+        "Each run resumed to the undisturbed results, and none hung."
+    )
+
+
+if __name__ == "__main__":
+    main()
