@@ -59,13 +59,19 @@ def _play(board: Switchboard, job: Job) -> None:
         return
     assert isinstance(setup, Setup)
     run_dir = Path(os.fsdecode(setup.run_dir))
-    _take_roles(board, job, setup, run_dir, frames)
     if run is not None:
-        run.close()
-        job.conclude(run_dir, run.recorder.tally)
-        _learn(board, run)
-        if board.abrupt and not post.tolerant:
-            board.abort(board.exit_code or 0)
+        board.conclude = lambda: _conclude(board, job, run)
+    _take_roles(board, job, setup, run_dir, frames)
+    if board.conclude is not None:
+        board.conclude()
+
+
+def _conclude(board: Switchboard, job: Job, run: "Opened") -> None:
+    run.close()
+    job.conclude(run.folder, run.recorder.tally)
+    _learn(board, run)
+    if board.abrupt and not board.post.tolerant:
+        board.abort(board.exit_code or 0)
 
 
 def _learn(board: Switchboard, run: "Opened") -> None:

@@ -28,6 +28,7 @@ class Switchboard:
         self.post = post
         self.handlers: dict[type, Handler] = {Stop: self._stop, Lost: self._on_lost}
         self.steps: list[Callable[[bool], None]] = []  # Each is told whether more messages may be waiting.
+        self.conclude: Callable[[], None] | None = None  # Only rank 0 has a run to close and sum up.
         self.exit_code: int | None = None
         self.abrupt = False
         self.signalled = False

@@ -198,6 +198,9 @@ class Worker:
                         pass
                 except Exception:
                     board.crash()
+                if board.abrupt and board.conclude is not None:  # Rank 0 is itself stuck in a task.
+                    self._surroundings.close()
+                    board.conclude()
                 if board.abrupt and board.post.tolerant:
                     board.abort(board.exit_code or 0)
                 if self._link.interrupt is not None and self._interruptible:

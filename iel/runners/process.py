@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import IO, Protocol
 
 from iel.runners.failure import TaskError
@@ -16,6 +17,8 @@ from iel.workflow.errors import InputError
 
 TAIL_BYTES = 2000
 CHECK_MILLISECONDS = 30
+SIGNAL_SECONDS = 1.0
+TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)  # The second is how a shell tells of it.
 MARK = "IEL_CHILD"  # In the environment of every descendant, even one that leaves its session.
 
 # Reads the process group and mark of each child, then an empty line. If the worker dies first, it ends
@@ -79,6 +82,9 @@ class Processes:
             try:
                 wait_until(lambda: child.poll() is not None, attend)
                 self.overseer.check()  # A batch system signals children too, and they may exit with 0.
+                if child.returncode in TERMINATED:  # Its signal may not have reached this worker yet.
+                    due = monotonic() + SIGNAL_SECONDS
+                    wait_until(lambda: self.overseer.check() or monotonic() > due)
             except BaseException:
                 self._end_tree(child, mark, output)
                 raise

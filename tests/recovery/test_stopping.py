@@ -16,6 +16,7 @@ import pytest
 from tests.recovery.steps import (
     assert_none_survives,
     follow_advice,
+    held,
     open_gate,
     ran,
     results,
@@ -120,6 +121,33 @@ def test_killing_only_the_ranks_leaves_no_program_behind(project):
 def is_rank(process):
     with suppress(psutil.Error):
         return process.cmdline()[: len(IEL)] == IEL
+
+
+def test_a_program_that_gets_the_batch_systems_signal_first_has_not_failed(project):
+    job = start_held(project, "modules: {md: {shell: touch held-$$; exec sleep 100}}", "", ranks=2)
+    program = psutil.Process(held(project)[0])
+    worker = program.parent()
+    program.terminate()
+    wait_for(lambda: not program.is_running())
+    worker.terminate()
+    assert finish(job).returncode == 75
+    assert project.tasks()["md"]["state"] == "pending"
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_call_that_will_not_stop_does_not_keep_the_job_alive(project, ranks):
+    code = """
+        from contextlib import suppress
+        from marks import hold
+
+        def deaf():
+            while True:
+                with suppress(BaseException):
+                    hold()
+        """
+    job = start_held(project, "modules: {deaf: {call: m.py:deaf}}", code, "--walltime=2s", ranks=ranks)
+    done = finish(job)
+    assert done.returncode == 75 and "--resume" in done.stdout, done
 
 
 def test_a_task_known_not_to_fit_is_not_started(project):
