@@ -11,6 +11,7 @@ from iel.api.context import Interrupted
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
 from iel.runners.threads import is_only_thread, others_are_idle
 from iel.transport.messages import Alone, Assign, Frames, Interrupt, Message, Reply
+from iel.transport.post import GROUP_TAG
 from iel.transport.waiting import wait_until
 
 IDLE_LOOKS = 4
@@ -131,7 +132,7 @@ class Link:
         try:
             if order.survivors is not None:  # Nothing can be derived from a communicator with dead ranks.
                 return MPI.Intracomm.Create_from_group(group, order.survivors, errhandler=MPI.ERRORS_RETURN)
-            return self._post.comm.Create_group(group)
+            return self._post.comm.Create_group(group, GROUP_TAG)
         finally:
             group.Free()
 

@@ -13,6 +13,7 @@ from iel.transport.waiting import wait_until
 ULFM_VARIABLE = "OMPI_MCA_mpi_ft_enable"  # Set by `mpiexec --with-ft ulfm`.
 MESSAGE_TAG = 0
 FRAME_TAG = 1
+GROUP_TAG = 2  # Open MPI carries out Create_group with ordinary messages, which `poll` must not take.
 INLINE_BYTES = 4096
 CHUNK_BYTES = 2**30  # Counts in MPI before version 4 are 32-bit.
 

@@ -19,6 +19,27 @@ def start_tolerant(project, workflow, code, ranks):
     return project.spawn([*mpiexec_words(ranks), "--with-ft", "ulfm", *IEL, "run", "--run-dir", "run"])
 
 
+def test_forming_a_communicator_is_not_mistaken_for_a_message(project):
+    project.run(
+        """
+        modules:
+          wide: {call: m.py:wide, size: "{{n}}", each: {n: [2, 3]}, iterations: 500}
+          nap: {call: m.py:nap, iterations: 100}
+        """,
+        """
+        import time
+        import iel
+
+        def wide():
+            assert iel.comm().allreduce(1) == iel.task().params["n"]
+
+        def nap():
+            time.sleep(0.003)
+        """,
+        ranks=5,
+    )
+
+
 @pytest.mark.parametrize("ending", ["pass", "raise ValueError"])
 def test_under_ulfm_the_survivors_of_a_killed_rank_finish_the_run(project, ending):
     job = start_tolerant(

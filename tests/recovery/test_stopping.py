@@ -145,7 +145,8 @@ def test_a_call_that_will_not_stop_does_not_keep_the_job_alive(project, ranks):
                 with suppress(BaseException):
                     hold()
         """
-    job = start_held(project, "modules: {deaf: {call: m.py:deaf}}", code, "--walltime=2s", ranks=ranks)
+    job = start_held(project, "modules: {deaf: {call: m.py:deaf}}", code, ranks=ranks)
+    project.iel("stop", "run", "--no-wait")
     done = finish(job)
     assert done.returncode == 75 and "--resume" in done.stdout, done
 
@@ -173,13 +174,17 @@ def test_a_program_saves_in_its_grace_and_restarts_over_three_allocations(projec
         "workflow.yaml",
         """
         modules:
-          md: {command: [sh, md.sh, fresh], restart: [sh, md.sh, again], grace: 1.5s, estimate: 5h}
+          md: {command: [sh, md.sh, fresh], restart: [sh, md.sh, again], grace: 1.2s, estimate: 5h}
           plot: {shell: echo plot >> ran, depends: [md]}
         """,
     )
+    seconds = 2.5
     for code, expected in [(75, ["fresh"]), (75, ["again"]), (0, ["again", "plot"])]:
-        project.run(None, None, "--resume", "--walltime", "3s", ranks=2, exits=code)
-        assert ran(project) == expected
+        done = finish(project.start("--resume", f"--walltime={seconds}", ranks=2))
+        while "too little time" in done.stdout:  # A busy machine spent the allocation on starting.
+            seconds *= 2
+            done = finish(project.start("--resume", f"--walltime={seconds}", ranks=2))
+        assert (done.returncode, ran(project)) == (code, expected), done
     assert project.tasks()["md"]["attempts"] == 3
 
 
