@@ -18,6 +18,7 @@ from iel.journal.renumber import Renumbering
 from iel.journal.vault import Vault
 from iel.schedule.coupling import Units
 from iel.schedule.head_start import HeadStart
+from iel.schedule.joins import groups_by_keys
 from iel.tuples.records import GetNote, PutNote, TupleId
 from iel.workflow.records import Group
 from iel.workflow.sweep import Point
@@ -74,6 +75,7 @@ class Reuse:
         self._lost_from: list[Key] = []  # Steps that have lost a task.
         self._takers: dict[Key, set[Key]] = {}  # By unit: those that got its tuples.
         self._puts: dict[TupleId, PutNote] = {}
+        self._alike = groups_by_keys(groups)
         self._whole: set[TupleId] = set()
         self._read_tasks(change_in)
         self._read_tuples()
@@ -184,9 +186,10 @@ class Reuse:
             for get in commit.gets
             if get.remove
         }
-        for name in self._puts.keys() - taken:
-            # Private tuples are freed when their instance succeeds, so those are missed only if asked for.
-            if not name.tag.startswith(PRIVATE) or not self._is_spent(name):
+        untaken = [name for name in self._puts if name not in taken]
+        private = [name for name in untaken if name.tag.startswith(PRIVATE)]
+        for name in untaken:
+            if not name.tag.startswith(PRIVATE):
                 self._need(name)
         for gets in self._leases.values():
             for get in gets:
@@ -195,13 +198,25 @@ class Reuse:
         while True:
             for key in list(frontier.walk(self._done)):
                 self._spoil(key, FOLLOWS)
+            freed: dict[str, bool] = {}  # By the prefix of the tags.
+            for name in private:
+                prefix = name.tag.partition("\0")[0]
+                if prefix not in freed:
+                    freed[prefix] = self._was_freed(name.task, frontier.start)
+                if not freed[prefix]:
+                    self._need(name)
             if not self._unspread:
                 return self._carry(frontier.start, settled)
             self._spread()
 
-    def _is_spent(self, name: TupleId) -> bool:
-        saved = self._puts[name].saved
-        return saved is not None and not self._vault.has(saved)
+    def _was_freed(self, putter: Key, start: HeadStart) -> bool:
+        """Private tuples go once every instance with their values has succeeded, and then are not missed."""
+        values = self._groups[putter.group].each.point(putter.instance)
+        return all(
+            start.finished[position][instance]
+            for position in self._alike[frozenset(values)]
+            for instance in self._groups[position].each.matching(values)
+        )
 
     def _spoil_after_losses(self) -> None:
         firsts: dict[tuple[int, int], Key] = {}
@@ -263,8 +278,13 @@ class Reuse:
         return put if put.saved is None or self._vault.has(put.saved) else replace(put, saved=None)
 
 
-def count_reasons(carry: Carry, groups: tuple[Group, ...]) -> Counter[tuple[str, str]]:
+def count_reasons(
+    carry: Carry, groups: tuple[Group, ...], staying_failed: set[Key]
+) -> Counter[tuple[str, str]]:
     """The tasks that run again, by module and reason."""
     reasons = dict(carry.void)
-    reasons |= {key: "it failed" if key in carry.failed else "it was not finished" for key in carry.tried}
+    reasons |= {
+        key: "it failed" if key in carry.failed else "it was not finished"
+        for key in carry.tried.keys() - staying_failed
+    }
     return Counter((groups[key.group].steps[key.step].module, reason) for key, reason in reasons.items())

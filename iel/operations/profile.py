@@ -107,6 +107,7 @@ def profile(settings: Settings, models: Path | None = None, progress: Progress |
                         for sample in done[-1].samples
                     ]
                 )
+            library.fit()  # Now, so that no run has to.
         finally:
             library.save()
     return Profile(not any(series.error for series in done), str(library.folder), done)

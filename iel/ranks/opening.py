@@ -24,6 +24,7 @@ from iel.schedule.ending import Ending
 from iel.schedule.head_start import HeadStart
 from iel.tuples.space import Space
 from iel.workflow.records import Workflow
+from iel.workflow.tasks import Key, Scope
 
 if TYPE_CHECKING:
     from iel.ranks.resuming import Resumption
@@ -54,6 +55,9 @@ class Opened(Struct):
     attempts: Attempts
     head_start: HeadStart | None = None
     after_crash: bool = False
+
+    def scope(self, task: Key) -> Scope:
+        return Scope(self.workflow, self.folder, task)
 
     def keep_alive(self) -> None:
         self.hold.beat()
@@ -104,7 +108,7 @@ def open_run(
             from iel.ranks.resuming import Resumption
 
             resumption = Resumption(workflow, folder, launched, units, vault)
-            say(resumption.report())
+            say(resumption.report(terms.relaunch))
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
         journal = Journal(folder)

@@ -23,7 +23,7 @@ from iel.schedule.coupling import Units
 from iel.transport.messages import Attempt
 from iel.tuples.restore import restore
 from iel.workflow.errors import InputError, Problem, count
-from iel.workflow.records import Workflow
+from iel.workflow.records import Kernel, Workflow
 from iel.workflow.tasks import Key, Scope, group_dir, task_dir
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 REASONS_SHOWN = 12
 LINES_AT_ONCE = 1000
+KERNEL_CRASH = "the job died again while it ran. Check that the kernel stays within its buffers."
 
 
 class Resumption:
@@ -67,9 +68,10 @@ class Resumption:
                 return "its templates, inputs or kernel source have changed"
         return None
 
-    def report(self) -> str:
+    def report(self, relaunch: bool) -> str:
         carry = self._carry
-        reasons = count_reasons(carry, self._workflow.groups)
+        standing = {key for key, record in carry.failed.items() if relaunch and not record.blameless}
+        reasons = count_reasons(carry, self._workflow.groups, standing)
         lines = [f"Resuming: {count(len(carry.done), 'finished task')} reused."]
         if self._launched.settings:
             lines[0] += f" Parameters: {' '.join(self._launched.settings)}."
@@ -79,7 +81,7 @@ class Resumption:
             rest = reasons.total() - sum(tasks for _, tasks in reasons.most_common(REASONS_SHOWN))
             lines.append(f"  {count(rest, 'task')} of other modules to run again.")
         total = sum(tasks for group in self._workflow.groups for tasks in tasks_by_step(group))
-        if (fresh := total - len(carry.done) - reasons.total()) > 0:
+        if (fresh := total - len(carry.done) - len(standing) - reasons.total()) > 0:
             lines.append(f"  {count(fresh, 'task')} to run for the first time.")
         return "\n".join(lines)
 
@@ -112,6 +114,10 @@ class Resumption:
                 run.attempts.next[key] = Attempt(tried.attempts, verdict=failed.error)
                 continue
             suspect = run.after_crash and key in carry.running
+            is_kernel = isinstance(Scope(self._workflow, self._folder, key).module.kind, Kernel)
+            if suspect and is_kernel and tried.attempts > 1:  # No child process can contain a kernel.
+                run.attempts.next[key] = Attempt(tried.attempts, verdict=KERNEL_CRASH)
+                continue
             run.attempts.next[key] = Attempt(
                 tried.attempts + 1, checkpoints.get(key), tried.interrupted, suspect
             )

@@ -1,5 +1,7 @@
 """Passes a rank's messages to the roles that it plays. Roles are step functions, so they can share a rank."""
 
+from __future__ import annotations
+
 import os
 import signal
 import sys
@@ -9,12 +11,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from iel.transport.messages import Frames, Halt, Lost, Stop
-from iel.transport.post import Delivery, Post
 from iel.transport.waiting import wait_until
 from iel.workflow.errors import Exit
+
+if TYPE_CHECKING:
+    from iel.transport.post import Delivery, Post
 
 EXECUTIVE = 0
 HALTING = (signal.SIGINT, signal.SIGTERM)

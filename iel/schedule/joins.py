@@ -133,3 +133,11 @@ def unmatched(source: Group, target: Group) -> Iterator[dict[str, object]]:
     elif first is second:
         return
     yield from (where for where in distinct(second, keys) if not first.count(where))
+
+
+def groups_by_keys(groups: Sequence[Group]) -> dict[frozenset[str], list[int]]:
+    """Groups with the same `each` keys can share private tuples."""
+    alike: dict[frozenset[str], list[int]] = {}
+    for position, group in enumerate(groups):
+        alike.setdefault(frozenset(group.each.keys), []).append(position)
+    return alike

@@ -11,7 +11,7 @@ from iel.schedule.durations import CriticalPath, Measured, declared_seconds
 from iel.schedule.head_start import Head, HeadStart
 from iel.schedule.instance import Crew, Instance, Ready
 from iel.schedule.instructions import Instruction, RoundEnded, Settle, Skip, Succeeded
-from iel.schedule.joins import Joins
+from iel.schedule.joins import Joins, groups_by_keys
 from iel.schedule.kernels import KernelQueue, Stock
 from iel.schedule.lane import BATCH_TASKS, Lane
 from iel.schedule.needs import coupled_shape, shape_keys, step_shape
@@ -66,9 +66,7 @@ class Progress:
         ]
         self._queued = [0] * len(groups)
         self._succeeded = [bytearray(group.each.size) for group in groups]
-        self._alike: dict[frozenset[str], list[int]] = {}
-        for position, group in enumerate(groups):
-            self._alike.setdefault(frozenset(group.each.keys), []).append(position)
+        self._alike = groups_by_keys(groups)
         self._unended_without_each = len(self._alike.get(frozenset(), ()))
         self._crews: dict[tuple[int, int], Crew] = {}
         for members in units.sets:

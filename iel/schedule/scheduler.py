@@ -49,11 +49,6 @@ class Scheduler:
         return not self._progress.unended
 
     @property
-    def holds_back(self) -> bool:
-        """Whether workers idle beside ready work, so that the passing of time alone may start some."""
-        return self._main.pool.free > 0 and bool(self._main.queues)
-
-    @property
     def gated(self) -> Iterable[KernelTask]:
         """Kernel tasks that wait for an input."""
         return self._kernels.waiting.values()

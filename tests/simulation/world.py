@@ -159,7 +159,7 @@ class Job:
     def _step(self):
         self._now += 0.001
         for step in self.steps:
-            step(False)
+            step(True)
 
     def play(self, end_after=None, how="kill"):
         """Runs to the end, or is killed or halted after so many steps. Returns the exit code, if any."""

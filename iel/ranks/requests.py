@@ -1,0 +1,62 @@
+"""The executive's answers to running tasks. The requests of an attempt that was ended are refused."""
+
+from collections.abc import Callable
+
+from iel.ranks.flights import Flight, Flights
+from iel.ranks.opening import Opened
+from iel.ranks.tuple_server import Send, TupleServer
+from iel.transport import messages as m
+from iel.transport.messages import Frames
+
+
+class Requests:
+    def __init__(
+        self, run: Opened, flights: Flights, tuples: TupleServer, send: Send, clock: Callable[[], float]
+    ) -> None:
+        self.checkpoints: dict[int, m.Checkpoint] = {}  # Of ranks that wait for their peers' too.
+        self._run, self._flights, self._tuples, self._send, self._clock = run, flights, tuples, send, clock
+
+    @property
+    def all_wait(self) -> bool:
+        """Then no worker has a message under way, since the tuple server shares this rank."""
+        return len(self._tuples.blocked) + len(self.checkpoints) == len(self._flights.silent)
+
+    def _is_live(self, rank: int) -> bool:
+        return rank in self._flights.silent and self._flights.silent[rank].interrupt is None
+
+    def on_put(self, source: int, message: m.Put, frames: Frames) -> None:
+        if self._is_live(source):
+            self._tuples.put(message, frames)
+        elif flight := self._flights.silent.get(source):
+            flight.refused.add(message.task)
+
+    def on_get(self, source: int, message: m.Get, frames: Frames) -> None:
+        if self._is_live(source):
+            self._tuples.get(source, message, self._clock())
+
+    def on_alone(self, source: int, message: m.Alone, frames: Frames) -> None:
+        self._tuples.alone((source, message.ticket))
+
+    def on_checkpoint(self, source: int, message: m.Checkpoint, frames: Frames) -> None:
+        if self._is_live(source):
+            self.checkpoints[source] = message
+            self.commit_checkpoint(self._flights.silent[source])
+
+    def commit_checkpoint(self, flight: Flight) -> None:
+        """If every rank of the task has asked for it, or has ended."""
+        if flight.silent and all(rank in self.checkpoints for rank in flight.silent):
+            asked = [(rank, self.checkpoints.pop(rank)) for rank in flight.silent]
+            first = asked[0][1]
+            self._tuples.commit(first.task, first.name)
+            self._run.attempts.checkpointed(first.task, first.name)
+            self._flights.outbox += [(rank, m.Reply(message.ticket)) for rank, message in asked]
+
+    def on_ask_results(self, source: int, message: m.AskResults, frames: Frames) -> None:
+        self._send(source, m.Reply(message.ticket), [self._run.recorder.journal.lines_about(message.topic)])
+
+    def on_remark(self, source: int, message: m.Remark, frames: Frames) -> None:
+        self._run.recorder.add_lines(message.lines)
+
+    def forget(self, rank: int) -> None:
+        self._tuples.forget(rank)
+        self.checkpoints.pop(rank, None)
