@@ -17,6 +17,7 @@ from iel.transport.launchers import mpiexec_words
 ROOT = Path(__file__).parents[1]
 IEL = [sys.executable, "-P", "-m", "iel"]
 LIMIT_SECONDS = 90
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}  # For a bare mpiexec.
 
 
 def kill_tree(process):

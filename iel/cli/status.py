@@ -11,6 +11,7 @@ import msgspec
 
 from iel.cli.output import add_json_flag, print_table
 from iel.journal.folder import find_run
+from iel.journal.results import record_result
 from iel.operations.status import Run, TaskStatus
 from iel.operations.summary import describe
 from iel.workflow.durations import show_seconds
@@ -57,7 +58,12 @@ def _write_json(found: Run) -> None:
     out = sys.stdout.buffer
     out.write(encode(found.summary())[:-1] + b',"tasks":[')
     for number, task in enumerate(found.tasks()):
-        out.write((b"," if number else b"") + encode(task))
+        try:
+            text = encode(task)
+        except TypeError:  # An `each` value is a mapping with a key that JSON lacks, such as true.
+            task.params = {name: record_result(value)[0] for name, value in task.params.items()}
+            text = encode(task)
+        out.write((b"," if number else b"") + text)
     out.write(b"]}\n")
 
 

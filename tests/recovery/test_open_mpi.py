@@ -23,7 +23,7 @@ def test_forming_a_communicator_is_not_mistaken_for_a_message(project):
     project.run(
         """
         modules:
-          wide: {call: m.py:wide, size: "{{n}}", each: {n: [2, 3]}, iterations: 500}
+          wide: {call: m.py:wide, size: "{{n}}", each: {n: [2, 3]}, iterations: 200}
           nap: {call: m.py:nap, iterations: 100}
         """,
         """

@@ -10,7 +10,7 @@ import pytest
 
 from iel.transport.launchers import mpiexec_words
 from tests.recovery.steps import open_gate, results, start_held
-from tests.running import IEL, finish, kill_tree
+from tests.running import AS_ROOT, IEL, finish, kill_tree
 
 
 def test_a_second_job_is_refused_and_a_dead_holders_folder_is_taken_over(project):
@@ -62,8 +62,7 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(project, gr
     (project.folder / "disk").mkdir()
     script = 'mount -t tmpfs -o size=300k none disk; "$@"; code=$?; cp -r disk/run run; exit $code'
     job = [*mpiexec_words(3), *IEL, "run", "--run-dir", "disk/run"]
-    root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    done = finish(project.spawn(["unshare", "-rm", "sh", "-c", script, "sh", *job], root))
+    done = finish(project.spawn(["unshare", "-rm", "sh", "-c", script, "sh", *job], AS_ROOT))
     assert done.returncode == 75, done.stdout + done.stderr
     assert "No space left on device" in done.stdout and "--resume" in done.stdout
     project.run(None, None, "--resume")

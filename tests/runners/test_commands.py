@@ -3,6 +3,10 @@
 import json
 import sys
 
+import pytest
+
+from tests.running import AS_ROOT
+
 HOSTILE = ["$(touch x)", "`touch x`", "; touch x", "{{y}}", "=1+1", "<script>", 'it\'s "so" \\', "*", "../x"]
 
 
@@ -76,6 +80,7 @@ def test_a_parameter_stays_text_in_lines_words_variables_decks_and_paths(project
     assert not list(project.folder.rglob("x"))
 
 
+@pytest.mark.portable
 def test_an_mpi_program_gets_a_world_of_its_own(project):
     project.write(
         "world.py",
@@ -97,6 +102,7 @@ def test_an_mpi_program_gets_a_world_of_its_own(project):
         """,
         None,
         f"--set=python={sys.executable}",
+        env=AS_ROOT,
     )
     assert [(project.folder / name).read_text() for name in ("alone", "wide", "itself")] == [
         "1\n",
