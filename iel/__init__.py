@@ -5,12 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from iel.api.task import comm, results, task
-    from iel.api.tuples import checkpoint, tget, tput
+    from iel.api.tuples import checkpoint, close, tget, tput
     from iel.api.tuples import tget as IEL_tget
     from iel.api.tuples import tput as IEL_tput
     from iel.operations.drive import Executive
 
-__all__ = ["Executive", "IEL_tget", "IEL_tput", "checkpoint", "comm", "results", "task", "tget", "tput"]
+__all__ = [
+    "Executive",
+    "IEL_tget",
+    "IEL_tput",
+    "checkpoint",
+    "close",
+    "comm",
+    "results",
+    "task",
+    "tget",
+    "tput",
+]
 
 # Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
@@ -18,6 +29,7 @@ _HOMES = {
     "results": "iel.api.task",
     "task": "iel.api.task",
     "checkpoint": "iel.api.tuples",
+    "close": "iel.api.tuples",
     "tget": "iel.api.tuples",
     "tput": "iel.api.tuples",
     "Executive": "iel.operations.drive",

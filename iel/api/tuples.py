@@ -6,19 +6,30 @@ from typing import Any
 
 from iel.api.context import Context, current
 from iel.api.values import pack, unpack
-from iel.transport.messages import Checkpoint, Get, Put
+from iel.transport.messages import AskRoom, Checkpoint, Get, Put
 from iel.workflow.records import Kernel
-from iel.workflow.tasks import shown_tag
+from iel.workflow.tasks import CLOSED, shown_tag
 
 
-def tput(tag: str | int, value: Any) -> None:
+def tput(tag: str | int, value: Any, *, limit: int | None = None) -> None:
     """Queue a value under a tag, and return. The caller may change the value at once.
 
     A value is bytes, a NumPy array or anything that pickles. A tag that starts with `./` is private
-    to the tasks that have this task's `each` values.
+    to the tasks that have this task's `each` values. With `limit`, it first waits while that many are queued.
     """
     context = current("tput")
-    put(context, _full_tag(context, tag), value)
+    full_tag, link = _full_tag(context, tag), context.link
+    if limit is not None:
+        if (most := operator.index(limit)) < 1:
+            raise ValueError(f"the limit is {limit}, so nothing could ever be put. Give 1 or more.")
+        link.ask(lambda ticket: AskRoom(ticket, context.key, context.rank, full_tag, most, link.is_alone()))
+    put(context, full_tag, value)
+
+
+def close(tag: str | int) -> None:
+    """End a stream: once its tuples have been taken, `tget` raises EOFError for every taker."""
+    context = current("close")
+    put(context, _full_tag(context, tag) + CLOSED, None)
 
 
 def put(context: Context, tag: str, value: Any) -> None:
@@ -35,7 +46,7 @@ def put(context: Context, tag: str, value: Any) -> None:
 def tget(tag: str | int, *, remove: bool = True, timeout: float | None = None) -> Any:
     """The oldest value under a tag. With `remove=False` it stays there for others.
 
-    Waits for a value, and raises TimeoutError after `timeout` seconds.
+    Waits for a value. Raises TimeoutError after `timeout` seconds, and EOFError at the end of a stream.
     """
     context = current("tget")
     if timeout is not None and math.isnan(timeout := float(timeout)):
@@ -48,6 +59,8 @@ def get(context: Context, tag: str, remove: bool, timeout: float | None = None) 
     reply, frames = link.ask(
         lambda ticket: Get(ticket, context.key, context.rank, tag, remove, timeout, link.is_alone())
     )
+    if reply.closed:
+        raise EOFError(f'the stream "{shown_tag(tag)}" is closed, and has no more tuples')
     if not reply.found:
         raise TimeoutError(f'no tuple came under "{shown_tag(tag)}" within {timeout:g} s')
     return unpack(frames)

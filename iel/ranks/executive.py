@@ -11,7 +11,7 @@ from iel.ranks.flights import Flights
 from iel.ranks.opening import Opened
 from iel.ranks.reports import Reports
 from iel.ranks.requests import Requests
-from iel.ranks.stalls import Survey, stall_report
+from iel.ranks.stalls import Survey, stall_report, wanted_by
 from iel.ranks.stopping import OUT_OF_TIME, Stopping
 from iel.ranks.switchboard import Handler, Switchboard
 from iel.ranks.tuple_server import TupleServer
@@ -19,7 +19,6 @@ from iel.schedule import instructions as do
 from iel.schedule.scheduler import Scheduler
 from iel.transport import messages as m
 from iel.transport.messages import Frames
-from iel.workflow.tasks import shown_tag
 
 TICK_SECONDS = 0.05
 SURVEY_SECONDS = 1.0
@@ -44,7 +43,9 @@ class Executive:
         scheduler.ending = run.ending
         if run.after_crash:  # One task to a message, so that the journal names whichever crashes next.
             scheduler.batch_tasks = 1
-        tuples = self._tuples = TupleServer(board.post.send, run.space, run.vault, run.recorder)
+        tuples = self._tuples = TupleServer(
+            board.post.send, run.space, run.vault, run.recorder, run.workflow.tuple_memory
+        )
         flights = self._flights = Flights(
             run.roles.hosts, run.cores, run.log_sizes, run.recorder, run.attempts, run.scope
         )
@@ -64,6 +65,7 @@ class Executive:
             {
                 m.Put: requests.on_put,
                 m.Get: requests.on_get,
+                m.AskRoom: requests.on_ask_room,
                 m.Alone: requests.on_alone,
                 m.AskResults: requests.on_ask_results,
             }
@@ -112,6 +114,7 @@ class Executive:
             return
         self._changed = False
         self._advance(now)
+        self._tuples.answer()  # A kernel's input, once reserved, leaves room in its queue.
         while self._is_quiet:
             self._unblock(now)
         outbox = self._flights.outbox
@@ -183,7 +186,7 @@ class Executive:
             self._stopping.halt(f"too little time was left to start {', '.join(list(scheduler.parked)[:5])}")
         elif self._stopping.has_cut:
             self._stopping.halt(OUT_OF_TIME)
-        elif not scheduler.skip_starved_kernels():
+        elif not (scheduler.skip_starved_kernels() or scheduler.exceed_limit()):
             if self._flights.all:
                 self._stall()
             else:
@@ -199,7 +202,10 @@ class Executive:
             more_ranks = self._roles.ranks_for(len(self._roles.workers) + lacking) if lacking else None
             self._recorder.note(stall_report(self._workflow, self._run.space.store, waiters, more_ranks))
         for waiter in waiters:
-            reason = f'stalled: it waited for "{shown_tag(waiter.tag)}", which nothing could put'
+            reason = (
+                f"stalled: it waited for {wanted_by(waiter)}, "
+                f"which nothing could {'take' if waiter.limit else 'put'}"
+            )
             self._stopping.interrupt(self._flights.silent[waiter.client[0]], reason)
 
     def _tick(self, now: float) -> None:

@@ -26,13 +26,17 @@ class Requests:
 
     def on_put(self, source: int, message: m.Put, frames: Frames) -> None:
         if self._is_live(source):
-            self._tuples.put(message, frames)
+            self._tuples.put(source, message, frames)
         elif flight := self._flights.silent.get(source):
             flight.refused.add(message.task)
 
     def on_get(self, source: int, message: m.Get, frames: Frames) -> None:
         if self._is_live(source):
             self._tuples.get(source, message, self._clock())
+
+    def on_ask_room(self, source: int, message: m.AskRoom, frames: Frames) -> None:
+        if self._is_live(source):
+            self._tuples.ask_room(source, message)
 
     def on_alone(self, source: int, message: m.Alone, frames: Frames) -> None:
         self._tuples.alone((source, message.ticket))

@@ -8,21 +8,27 @@ from iel.ranks.recorder import Recorder
 from iel.schedule.kernels import KernelTask
 from iel.tuples.store import Store, Waiter
 from iel.workflow.records import Workflow
-from iel.workflow.tasks import Key, shown_tag, task_id
+from iel.workflow.tasks import CLOSED, Key, shown_tag, task_id
 
 WAITS_SHOWN = 10
 WAITS_JOURNALLED = 1000
 SURVEYS_BEFORE_WARNING = 10
 
 
+def wanted_by(waiter: Waiter) -> str:
+    return f'{"room under " if waiter.limit else ""}"{shown_tag(waiter.tag)}"'
+
+
 def list_waits(workflow: Workflow, store: Store, waiters: Iterable[Waiter]) -> list[str]:
     waits = list(waiters)
     lines = []
     for waiter in waits[:WAITS_SHOWN]:
-        near = dict.fromkeys(f'"{shown_tag(tag)}"' for tag in store.around(waiter.tag, 2))
+        near = dict.fromkeys(
+            f'"{shown_tag(tag)}"' for tag in store.around(waiter.tag, 2) if not tag.endswith(CLOSED)
+        )
         held = f"the space holds {', '.join(near)}" if near else "the space is empty"
         who = f"{task_id(workflow.groups, waiter.task)} (rank {waiter.client[0]})"
-        lines.append(f'  {who} waits for "{shown_tag(waiter.tag)}"; {held}.')
+        lines.append(f"  {who} waits for {wanted_by(waiter)}; {held}.")
     if len(waits) > WAITS_SHOWN:
         lines.append(f"  ... and {len(waits) - WAITS_SHOWN:,} more.")
     return lines
@@ -51,7 +57,11 @@ class Survey:
     def take(self, gated: Iterable[KernelTask], running: int, checkpointing: set[Key]) -> str | None:
         """Returns a warning, once, if each of the running tasks has long had a rank that waits."""
         waiters, before = list(self._store.waiters.values()), set(self._before)
-        lasting = [(waiter.task, shown_tag(waiter.tag)) for waiter in waiters if waiter in before]
+        lasting = [
+            (waiter.task, shown_tag(waiter.tag))
+            for waiter in waiters
+            if waiter in before and not waiter.limit
+        ]
         lasting += [(task.key, shown_tag(task.lacks or "")) for task in islice(gated, WAITS_JOURNALLED)]
         if dict(lasting) != self._recorder.tally.waiting:
             self._recorder.add(Waiting(lasting))

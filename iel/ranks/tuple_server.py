@@ -1,5 +1,6 @@
 """Serves the tuple space. It never unpickles, never blocks on a send, and decides timeouts itself."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
@@ -7,32 +8,52 @@ from heapq import heapify, heappop, heappush
 from iel.journal.records import Committed, Leased
 from iel.journal.vault import Vault
 from iel.ranks.recorder import Recorder
-from iel.transport.messages import Frames, Get, Message, Put, Reply
+from iel.transport.messages import AskRoom, Frames, Get, Message, Put, Reply
+from iel.tuples.crowding import Crowding
 from iel.tuples.records import PutNote
 from iel.tuples.space import SMALL_BYTES, Space
 from iel.tuples.store import Entry, Waiter
-from iel.workflow.tasks import Key
+from iel.workflow.tasks import CLOSED, Key
 
-LEASED_BYTES = 2**30  # Taken tuples are kept until their taker commits. Past this, the oldest go to disk.
+MEMORY_SHARE = 0.25  # Of the host's, for tuples, unless the workflow says how much.
 
 Send = Callable[[int, Message, Frames], None]
 
 
 class TupleServer:
-    def __init__(self, send: Send, space: Space, vault: Vault, recorder: Recorder) -> None:
+    def __init__(
+        self, send: Send, space: Space, vault: Vault, recorder: Recorder, memory: int | None
+    ) -> None:
         self.space = space
         self.blocked: dict[int, Waiter] = {}  # The ranks that can do nothing until a tuple comes.
         self._send = send
         self._vault = vault
         self._recorder = recorder
         self._deadlines: list[tuple[float, tuple[int, int]]] = []
-        self._leased: deque[Entry] = deque()
-        self._leased_bytes = 0
+        self._crowding = Crowding(space.store)
+        self._memory = memory or int(MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        # The large tuples in memory, oldest first, queued or leased. Some may have been freed since.
+        self._resident: deque[Entry] = deque()
+        self._resident_bytes = 0
 
-    def put(self, message: Put, frames: Frames) -> None:
-        self.space.put(
-            (message.task, message.rank, message.tag), frames, message.shape, message.nbytes, message.declared
+    def put(self, source: int, message: Put, frames: Frames) -> None:
+        place = (message.task, message.rank, message.tag)
+        entry = self.space.put(place, frames, message.shape, message.nbytes, message.declared)
+        self._crowding.arrived(source, message.tag)
+        self.answer()
+        if entry.nbytes > SMALL_BYTES and entry.frames is not None:
+            self._keep(entry)
+
+    def ask_room(self, source: int, message: AskRoom) -> None:
+        if self.space.would_repeat((message.task, message.rank, message.tag)):
+            self._send(source, Reply(message.ticket), ())
+            return
+        waiter = Waiter(
+            (source, message.ticket), message.task, message.rank, message.tag, False, message.limit
         )
+        self._crowding.ask(waiter)
+        if message.alone:
+            self.blocked[source] = waiter
         self.answer()
 
     def get(self, source: int, message: Get, now: float) -> None:
@@ -61,22 +82,25 @@ class TupleServer:
         for answer in answers:
             rank, ticket = answer.waiter.client
             self.blocked.pop(rank, None)
-            frames = (
-                self._vault.load(answer.saved) if answer.frames is None and answer.saved else answer.frames
-            )
-            self._send(rank, Reply(ticket), frames)
-            if answer.entry.nbytes > SMALL_BYTES and _is_kept_for_lease(answer.entry):
-                self._keep_leased(answer.entry)
+            if answer.entry.id.tag.endswith(CLOSED):
+                self._send(rank, Reply(ticket, False, True), ())
+            else:
+                on_disk = answer.saved if answer.frames is None else None
+                self._send(rank, Reply(ticket), self._vault.load(on_disk) if on_disk else answer.frames)
+        for waiter in self._crowding.allow():
+            self.blocked.pop(waiter.client[0], None)
+            self._send(waiter.client[0], Reply(waiter.client[1]), ())
 
-    def _keep_leased(self, entry: Entry) -> None:
-        self._leased.append(entry)
-        self._leased_bytes += entry.nbytes
-        while self._leased_bytes > LEASED_BYTES:
-            oldest = self._leased.popleft()
-            self._leased_bytes -= oldest.nbytes
-            if _is_kept_for_lease(oldest):
-                self._save(oldest)
-                oldest.frames = None if oldest.saved else oldest.frames
+    def _keep(self, entry: Entry) -> None:
+        """Past the limit on memory, the oldest tuples go to disk."""
+        self._resident.append(entry)
+        self._resident_bytes += entry.nbytes
+        while self._resident and (self._resident_bytes > self._memory or self._resident[0].frames is None):
+            oldest = self._resident.popleft()
+            self._resident_bytes -= oldest.nbytes
+            self._save(oldest)
+            if oldest.saved is not None:
+                oldest.frames = None
 
     def _save(self, entry: Entry) -> None:
         if entry.saved is None and entry.frames is not None:
@@ -94,6 +118,7 @@ class TupleServer:
     def forget(self, rank: int) -> None:
         """End the waits of a rank whose task is over, so that no tuple is lost to them."""
         self.blocked.pop(rank, None)
+        self._crowding.forget(rank)
         for waiter in self.space.store.waits_of(rank):
             self.space.store.forget(waiter)
 
@@ -119,7 +144,3 @@ class TupleServer:
         if self.space.retired and self._recorder.journal.error is None:
             retired, self.space.retired = self.space.retired, []
             self._vault.release(retired)
-
-
-def _is_kept_for_lease(entry: Entry) -> bool:
-    return entry.taken and entry.frames is not None

@@ -19,7 +19,7 @@ from iel.api.context import Context
 from iel.runners.failure import TaskError
 from iel.runners.process import Processes, describe_exit, under_mpiexec
 from iel.transport.channel import Channel
-from iel.transport.messages import AskResults, Checkpoint, Frames, Get, Message, Outcome, Reply
+from iel.transport.messages import AskResults, AskRoom, Checkpoint, Frames, Get, Message, Outcome, Reply
 from iel.transport.waiting import wait_until
 
 SOCKETS = "/tmp"  # A socket's path must be short, and on this host.
@@ -122,7 +122,7 @@ class _Relay:
         if isinstance(message, Outcome):
             self.outcome = message
             self.close()  # The child waits for this, so that its failure is told before those that it causes.
-        elif isinstance(message, Get | AskResults | Checkpoint):
+        elif isinstance(message, Get | AskRoom | AskResults | Checkpoint):
             self._tickets[self._exchange.post(lambda ticket: replace(message, ticket=ticket))] = (
                 message.ticket
             )
@@ -134,7 +134,7 @@ class _Relay:
         busy = bool(self._tickets) and self._exchange.pump()
         for ticket in list(self._tickets) if not self.gone else ():
             if reply := self._exchange.reply_to(ticket):
-                channel.send(Reply(self._tickets.pop(ticket), reply[0].found), reply[1])
+                channel.send(replace(reply[0], ticket=self._tickets.pop(ticket)), reply[1])
                 busy = True
         return busy
 

@@ -16,6 +16,7 @@ from iel.schedule.kernels import KernelQueue, Stock
 from iel.schedule.lane import BATCH_TASKS, Lane
 from iel.schedule.needs import coupled_shape, shape_keys, step_shape
 from iel.schedule.pool import Shape
+from iel.schedule.throttle import Throttle
 from iel.workflow.records import Group, Kernel, Module, Step, Workflow
 from iel.workflow.tasks import PRIVATE, Key, Scope, private_prefix, task_id
 from iel.workflow.template import Template, fill_count
@@ -58,6 +59,7 @@ class Progress:
         self._finished = head_start.finished if head_start else None
         self._heads = dict(head_start.heads) if head_start else {}
         self._joins = Joins(groups)
+        self._throttle = Throttle(groups)
         self._path = CriticalPath(workflow)
         self._facts = [[self._step_facts(group, step) for step in group.steps] for group in groups]
         self._varies = [
@@ -93,8 +95,19 @@ class Progress:
             window = 2 * len(self.main.pool.hosts)
             if first.shape is None or first.module.name in self.measured.by_module:
                 window += 2 * BATCH_TASKS
-            while self._queued[position] < window and (released := self._joins.release(position)):
-                self._release(position, *released)
+            while self._queued[position] < window and not self._throttle.is_full(position):
+                if not self._release_next(position):
+                    break
+
+    def _release_next(self, position: int) -> bool:
+        if released := self._joins.release(position):
+            self._throttle.begin(position, released[0])
+            self._release(position, *released)
+        return released is not None
+
+    def exceed_limit(self) -> bool:
+        """Begin one instance more than `max_active` allows, for a run that could not go on otherwise."""
+        return any(map(self._release_next, self._throttle.full()))
 
     def _release(self, position: int, number: int, cause: str | None) -> None:
         reason = cause and f"it depends on {cause}, which did not succeed"
@@ -302,6 +315,8 @@ class Progress:
     def _end(self, position: int, number: int, succeeded: bool) -> None:
         self.unended -= 1
         self._joins.end(position, number, succeeded)
+        for leader in self._throttle.end(position, number):
+            self._joins.opened[leader] = None
         if not succeeded:
             return
         self._succeeded[position][number] = True

@@ -235,6 +235,10 @@ class Scheduler:
         self._out.append(drop)
         self._progress.task_ended(task.key, False, None)
 
+    def exceed_limit(self) -> bool:
+        """Only while workers idle: with none free, more instances would not help."""
+        return self._main.pool.free > 0 and not self._main.queues and self._progress.exceed_limit()
+
     def wanting(self) -> int:
         """The workers that the narrowest ready work needs, or 0 if nothing waits for workers."""
         return min((queue.width for queue in self._main.queues.values()), default=0)

@@ -143,6 +143,17 @@ class Get(Base):
     alone: bool  # No other thread of the rank could put the tuple.
 
 
+class AskRoom(Base):
+    """Comes before a `Put` with a limit."""
+
+    ticket: int
+    task: Key
+    rank: int
+    tag: str
+    limit: int
+    alone: bool
+
+
 class Alone(Base):
     """What `alone` says has become true of an earlier `Get`."""
 
@@ -152,6 +163,7 @@ class Alone(Base):
 class Reply(Base):
     ticket: int
     found: bool = True
+    closed: bool = False  # None was found since the stream has ended.
 
 
 # Between the executive and the planner.
@@ -195,6 +207,7 @@ Message = (
     | AskResults
     | Put
     | Get
+    | AskRoom
     | Alone
     | Reply
     | Inventory

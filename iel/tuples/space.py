@@ -11,10 +11,11 @@ from itertools import islice
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.tuples.records import GetNote, Saved, TupleId
 from iel.tuples.store import Entry, Store, Waiter
-from iel.workflow.tasks import Key
+from iel.workflow.tasks import CLOSED, Key
 
 SMALL_BYTES = 4096  # Kept even when consumed, so that a changed taker can run again without its putter.
 
@@ -82,7 +83,7 @@ class Space:
             account = self.accounts[unit] = Account(unit)
         return account
 
-    def put(self, place: Place, frames: Any, shape: tuple[int, ...] | None, nbytes: int, held: bool) -> None:
+    def put(self, place: Place, frames: Any, shape: tuple[int, ...] | None, nbytes: int, held: bool) -> Entry:
         task, rank, tag = place
         account = self.account(task)
         number = account.counts.get(place, 0)
@@ -97,14 +98,25 @@ class Space:
             self._wake(name)
         if entry.taken:
             self._retire_if_spent(entry)
-            return
+            return entry
         entry.held = held
         while waiter := self.store.next_waiter(tag):
             self._give(waiter, entry)
             if waiter.remove:
-                return
+                return entry
         self.store.append(entry)
         self.gained.append(tag)
+        while tag.endswith(CLOSED) and (waiter := self.store.next_waiter(tag.removesuffix(CLOSED))):
+            self.get(waiter)
+        return entry
+
+    def would_repeat(self, place: Place) -> bool:
+        """Whether the next put from there is one that was taken already."""
+        account = self.account(place[0])
+        entry = account.puts.get(
+            TupleId(place[0], place[1], account.epoch, place[2], account.counts.get(place, 0))
+        )
+        return entry is not None and entry.taken
 
     def get(self, waiter: Waiter) -> None:
         """The answer comes through `answers`, now or after a later call."""
@@ -112,7 +124,10 @@ class Space:
         if account.reserved and self._replay(account, waiter):
             return
         if not (queue := self.store.queue(waiter.tag)):
-            self.store.wait(waiter, waiter.tag)
+            if closed := self.store.queue(waiter.tag + CLOSED):
+                self._give(replace(waiter, remove=False), closed[0])
+            else:
+                self.store.wait(waiter, waiter.tag)
             return
         entry = queue[0]
         if waiter.remove:
@@ -125,6 +140,7 @@ class Space:
         if entry.owner is account:  # They commit or run again as one, so this needs no record.
             if waiter.remove and not entry.readers:
                 del account.puts[entry.id]
+                self._retire(entry)
             return
         last = account.gets[-1] if account.gets else None
         same = last and last.entry is entry and (last.task, last.rank) == (waiter.task, waiter.rank)

@@ -47,6 +47,7 @@ class Waiter(Struct, frozen=True):
     rank: int  # Within the task.
     tag: str
     remove: bool
+    limit: int | None = None  # Set if it waits not for a tuple, but for fewer than so many to be queued.
 
 
 class Store:
@@ -92,6 +93,9 @@ class Store:
         self._lines.setdefault(what, deque()).append(waiter)
         self._by_rank.setdefault(waiter.client[0], {})[waiter] = what
         self.waiters[waiter.client] = waiter
+
+    def first_waiter(self, what: str) -> Waiter | None:
+        return self._lines[what][0] if what in self._lines else None
 
     def next_waiter(self, what: str | TupleId) -> Waiter | None:
         """Ends the longest wait for this."""

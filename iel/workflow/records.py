@@ -113,6 +113,7 @@ class Group(Struct, frozen=True, omit_defaults=True):
     depends: tuple[int, ...] = ()  # Here and below, positions in the workflow's groups.
     after: tuple[int, ...] = ()
     coupled: tuple[int, ...] = ()  # `with`, in both directions.
+    max_active: int | None = None
     follows_until: bool = False  # It is in lockstep with a group that has `until`.
 
     @property
@@ -128,6 +129,7 @@ class Workflow(Struct, frozen=True):
     modules: dict[str, Module]
     groups: tuple[Group, ...]
     planner: Policy | None = None  # Set if the workflow has a `planner` section or kernels.
+    tuple_memory: int | None = None  # Bytes.
 
     @property
     def has_kernels(self) -> bool:

@@ -12,6 +12,8 @@ from iel.workflow.sweep import Point, identity
 from iel.workflow.template import Text, fill_count, fill_text
 
 PRIVATE = "./"
+# After a tag, it names the tuple that ends a stream. So a close is undone and redone as any put is.
+CLOSED = "\1closed"
 UNSAFE_IN_PATH = re.compile(r"[^A-Za-z0-9_.,=-]|^[.-]")
 
 

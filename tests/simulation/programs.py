@@ -1,10 +1,13 @@
 """Random workflows of deterministic modules, for simulated workers to run.
 
-A module is a generator. It yields ("put", tag, value), ("take", tag), ("read", tag) or
-("checkpoint", name), and returns its result. `salt` stands for an argument that a user may edit.
+A module is a generator. It yields ("put", tag, value), ("take", tag), ("read", tag),
+("room", tag, limit) or ("checkpoint", name), and returns its result. The end of a stream comes as None.
+`salt` stands for an argument that a user may edit.
 """
 
 from hypothesis import strategies as st
+
+from iel.workflow.tasks import CLOSED
 
 RETRIES = 1000
 
@@ -29,6 +32,21 @@ def collect(task, salt, tag, count, ordered=True):
         values.append((yield "take", f"{tag}/{task.rank}"))
     yield "put", f"left/{task.id}/{task.rank}", len(values)
     return repr((salt, values if ordered else sorted(values)))
+
+
+def pour(task, salt, tag, count, limit):
+    for number in range(count):
+        if limit:
+            yield "room", tag, limit
+        yield "put", tag, (salt, number)
+    yield "put", tag + CLOSED, None
+
+
+def drink(task, salt, tag):
+    values = []
+    while (value := (yield "take", tag)) is not None:
+        values.append(value)
+    return repr((salt, values))
 
 
 def look(task, salt, tag):
@@ -76,6 +94,8 @@ def pipeline(draw, name, overlap):
         _module(relay, tag=f"./{name}a", count=count, out=f"./{name}b", checkpoints=draw(st.booleans())),
         _module(collect, tag=f"./{name}b", count=count),
     ]
+    if not overlap and draw(st.booleans()):
+        stages[0]["max_active"] = 1
     return _chain(draw, name, [{**stage, **each, "size": size} for stage in stages], overlap)
 
 
@@ -98,6 +118,13 @@ def readers(draw, name, overlap):
         _module(take_after_look, tag=name),
     ]
     return _chain(draw, name, stages, overlap)
+
+
+def stream(draw, name, overlap):
+    """A limit needs the taker to run meanwhile."""
+    limit = draw(st.integers(1, 2)) if overlap else None
+    stages = [_module(pour, tag=name, count=draw(st.integers(0, 4)), limit=limit), _module(drink, tag=name)]
+    return {f"{name}0": stages[0], f"{name}1": stages[1]} if overlap else _chain(draw, name, stages, overlap)
 
 
 def pair(draw, name, overlap):
@@ -132,7 +159,7 @@ def workflows(draw):
     overlap = draw(st.booleans())
     modules = {}
     for name in "pqr"[: draw(st.integers(1, 3))]:
-        modules |= draw(st.sampled_from([pipeline, farm, readers, pair, crowd]))(draw, name, overlap)
+        modules |= draw(st.sampled_from([pipeline, farm, readers, stream, pair, crowd]))(draw, name, overlap)
     if not overlap:
         return modules, 2
     rows = 3  # One more may be added.

@@ -97,13 +97,17 @@ class Worker:
                 size = 10**6 * (len(frame) % 2)
                 self.outbox.append((m.Put(key, rank, scope.tag(what), None, size, False), [frame]))
                 value = None
+            elif verb == "room":
+                value = yield from self._ask(
+                    order, key, m.AskRoom(0, key, rank, scope.tag(what), *rest, True)
+                )
             elif verb == "checkpoint":
                 value = yield from self._ask(order, key, m.Checkpoint(0, key, what))
             else:
                 frames = yield from self._ask(
                     order, key, m.Get(0, key, rank, scope.tag(what), verb == "take", None, True)
                 )
-                value = pickle.loads(frames[0])
+                value = pickle.loads(frames[0]) if frames else None
 
     def _ask(self, order, key, question):
         if len(order.tasks) > 1 and (self.unstarted or self.unreported or key != self.announced):
@@ -126,7 +130,9 @@ class Job:
     """One launch. It plays the switchboard and the post for the executive."""
 
     def __init__(self, modules, workers, folder, random, failures=0):
-        self.workflow = check({"modules": modules}, {}).workflow
+        self.workflow = check(
+            {"modules": modules, "tuple_memory": random.choice(["2MB", "1GB"])}, {}
+        ).workflow
         self.folder, self.random, self.failures = folder, random, failures
         self.started = set()
         self.exit_code = None

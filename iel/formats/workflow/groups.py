@@ -65,6 +65,7 @@ def read_groups(
                 tuple(found["depends"]),
                 tuple(found["after"]),
                 tuple(sorted(coupled)),
+                reader.constant(fields.get("max_active"), "`max_active`", COUNT, None),
             )
         )
     stopping = [position for position, group in enumerate(groups) if group.until is not None]

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from iel.formats.workflow import document
 from iel.formats.workflow.clashes import find_clashes
 from iel.formats.workflow.document import Node
-from iel.formats.workflow.fields import AMOUNT, SECONDS, WHOLE, Reader, Use, shown
+from iel.formats.workflow.fields import AMOUNT, SECONDS, WHOLE, Reader, Rule, Use, shown
 from iel.formats.workflow.files import FileCheck
 from iel.formats.workflow.groups import Draft, read_groups
 from iel.formats.workflow.modules import GROUP_KEYS, KEYS, KEYS_OF_KIND, UNSUPPORTED, read_module
 from iel.formats.workflow.placeholders import PlaceholderCheck
 from iel.formats.workflow.sweeps import SweepReader
+from iel.workflow.amounts import read_bytes_amount
 from iel.workflow.errors import InputError, Problem, suggest
 from iel.workflow.policy import Combine, Policy, check_policy
 from iel.workflow.records import Group, Kernel, Module, Search, Workflow
@@ -26,7 +27,8 @@ from iel.workflow.text import read_text
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20
-TOP_KEYS = ("version", "name", "params", "modules", "groups", "planner", "tuple_servers")
+TOP_KEYS = ("version", "name", "params", "modules", "groups", "planner", "tuple_servers", "tuple_memory")
+MEMORY = Rule("an amount such as 256MiB or 4GB", read_bytes_amount)
 PLANNER_KEYS = ("minimize", "deadline", "max_energy", "algorithm", "seed", "evaluator", "combine")
 
 
@@ -80,7 +82,7 @@ class _Loading:
 
     def run(self, root: Node, overrides: Mapping[str, Any]) -> Loaded:
         reader = self.reader
-        top = reader.keyed(root, "a workflow", TOP_KEYS, unsupported=("tuple_memory", "rules"))
+        top = reader.keyed(root, "a workflow", TOP_KEYS, unsupported=("rules",))
         if "version" in top and top["version"].value not in (VERSION, str(VERSION)):
             message = (
                 f"the version is {shown(top['version'])}, and this IEL reads version {VERSION}. Upgrade IEL."
@@ -98,6 +100,7 @@ class _Loading:
             if self.file
             else "workflow"
         )
+        memory = reader.constant(top.get("tuple_memory"), "`tuple_memory`", MEMORY, None)
         policy = self._read_policy(top.get("planner"))
 
         nodes = reader.mapping(top.get("modules"), "`modules`")
@@ -133,7 +136,7 @@ class _Loading:
         used = {step.module: modules[step.module] for group in groups for step in group.steps}
         if policy is None and any(isinstance(module.kind, Kernel) for module in used.values()):
             policy = Policy()
-        workflow = Workflow(name, reader.folder, self.file, self.params, used, groups, policy)
+        workflow = Workflow(name, reader.folder, self.file, self.params, used, groups, policy, memory)
         self._check_clashes(workflow)
         names = {key: node.key or node for key, node in nodes.items()}
         return Loaded(workflow, reader, self.fields, names, [draft.node for draft in drafts])
@@ -185,7 +188,7 @@ class _Loading:
         nodes = reader.mapping(section, "`groups`")
         searched = {str(fields["search"].value) for fields in self.fields.values() if "search" in fields}
         found = {
-            name: reader.keyed(node, f'group "{name}"', ("order", *GROUP_KEYS), ("max_active", "priority"))
+            name: reader.keyed(node, f'group "{name}"', ("order", *GROUP_KEYS), ("priority",))
             for name, node in nodes.items()
         }
         for name, fields in self.fields.items():

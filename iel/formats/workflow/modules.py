@@ -22,7 +22,7 @@ from iel.workflow.records import (
 from iel.workflow.sweep import Sweep
 from iel.workflow.template import PLACEHOLDER, Template, Text
 
-GROUP_KEYS = ("iterations", "until", "each", "depends", "after", "with")
+GROUP_KEYS = ("iterations", "until", "each", "max_active", "depends", "after", "with")
 RESOURCE_KEYS = (
     "copies",
     "together",
@@ -46,7 +46,7 @@ KEYS_OF_KIND = {
 KEYS = tuple(
     dict.fromkeys([*KEYS_OF_KIND, *(key for keys in KEYS_OF_KIND.values() for key in keys), *GROUP_KEYS])
 )
-UNSUPPORTED = ("library", "variants", "gpus", "memory", "prune", "max_active", "priority")
+UNSUPPORTED = ("library", "variants", "gpus", "memory", "prune", "priority")
 LIMIT = Rule(f"more than 0 {SECONDS.wanted}", lambda value: SECONDS.convert(value) or None)
 TARGETS = {
     "call": (r".+:[^\W\d][\w.]*", "file.py:function or package.module:function"),
