@@ -20,6 +20,7 @@ endef
 
 .venv/installed: pyproject.toml
 	$(call environment,-e ".[local,dev]")
+	$(BIN)/python -m compileall -q iel
 
 # Two MPIs cannot share an environment.
 .venv-openmpi/installed: pyproject.toml

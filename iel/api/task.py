@@ -5,10 +5,10 @@ from __future__ import annotations
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from iel.api.context import Context, current
-from iel.journal.records import Ended, SawParams, Skipped, decode, encode
+from iel.journal.records import Ended, Saw, Skipped, decode, encode
 from iel.journal.results import read_result
 from iel.journal.tasks import History
 from iel.transport.messages import AskResults, Remark
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
-_told: dict[str, object] = {}  # The modules of which the journal knows that they read parameters.
+# By module: what the journal of this workflow's run has been told that its tasks look at.
+_told: dict[tuple[str, str], object] = {}
 
 
 class _Facts:
@@ -60,14 +61,18 @@ class Task(_Facts):
     @cached_property
     def params(self) -> dict[str, Any]:
         """The workflow's parameters, the instance's `each` values and a trial's own."""
-        workflow = self._scope.workflow
-        if workflow.params and _told.get(self.module) is not workflow:
-            _told[self.module] = workflow
-            self._link.tell(Remark(encode([SawParams(self.module)])))
+        if self._scope.workflow.params:
+            self._note("params")
         return super().params
+
+    def _note(self, what: Literal["params", "copies"]) -> None:
+        if _told.get((self.module, what)) is not self._scope.workflow:
+            _told[self.module, what] = self._scope.workflow
+            self._link.tell(Remark(encode([Saw(self.module, what)])))
 
     @property
     def copies(self) -> int:
+        self._note("copies")
         return 1 if self.trial is not None else fill_count(self._scope.step.copies, self._scope)
 
     def __repr__(self) -> str:

@@ -28,10 +28,14 @@ class Frontier:
         self._known: list[dict[int, list[Key]]] = [{} for _ in groups]
         for key in known:
             self._known[key.group].setdefault(key.instance, []).append(key)
+        self._doomed: dict[int, set[int]] = {}  # By group: the instances that will fail or be skipped again.
         self.start = HeadStart([])
 
-    def walk(self, done: Collection[Key]) -> Iterator[Key]:
-        """Sets `start`, and yields the known tasks that come after one that is to run."""
+    def walk(self, done: Collection[Key], standing: set[Key]) -> Iterator[Key]:
+        """Sets `start`, and yields the known tasks that come after one that is to run.
+
+        The `standing` failures will only fail again, so what came after them is as it was.
+        """
         groups = self._groups
         start = self.start = HeadStart([bytearray(group.each.size) for group in groups])
         for position in self._order:
@@ -39,6 +43,7 @@ class Frontier:
             open_edges = [
                 edge for source in (*group.depends, *group.after) if (edge := self._open(source, group))
             ]
+            doomed = self._doomed[position] = self._skipped(group) if standing else set()
             for number, keys in self._known[position].items():
                 if open_edges and _is_held(group.each.point(number), open_edges):
                     yield from keys
@@ -46,6 +51,8 @@ class Frontier:
                     start.finished[position][number] = True
                 else:
                     start.heads[position, number] = head
+                    if standing and self._only_fails(group, (position, number), head, standing):
+                        doomed.add(number)
                     yield from (
                         key for key in keys if (key.iteration, key.step) > (head.iteration, head.step)
                     )
@@ -55,18 +62,43 @@ class Frontier:
             if not groups[place[0]].coupled:
                 self._step_back([place], head)
 
+    def _skipped(self, group: Group) -> set[int]:
+        skipped: set[int] = set()
+        for source in group.depends:
+            each = self._groups[source].each
+            keys = shared_keys(each, group.each)
+            for values in map(each.point, self._doomed[source] if keys else list(self._doomed[source])[:1]):
+                skipped.update(group.each.matching({key: values[key] for key in keys}))
+        return skipped
+
+    @staticmethod
+    def _only_fails(group: Group, place: Place, head: Head, standing: set[Key]) -> bool:
+        step = group.steps[head.step]
+        left = set(range(fill_count(step.copies, group.each.point(place[1])))) - head.done
+        return step.space is None and all(
+            Key(*place, head.iteration, head.step, copy) in standing for copy in left
+        )
+
     def _open(self, source: int, target: Group) -> tuple[tuple[str, ...], set[tuple[str, ...]]] | None:
         """The shared keys of an edge, and their values in the source's instances that are to run or
         have changed.
         """
         finished, each = self.start.finished[source], self._groups[source].each
         shrunk = self._shrunk.get(source, [])
-        if 0 not in finished and not shrunk:
+        doomed = self._doomed[source]
+        if finished.count(0) == len(doomed) and not shrunk:
             return None
         keys = shared_keys(each, target.each)
         if not keys:
             return keys, {()}
-        points = [*shrunk, *(each.point(number) for number, flag in enumerate(finished) if not flag)]
+        points = [
+            *shrunk,
+            *(
+                each.point(number)
+                for number, flag in enumerate(finished)
+                if not flag and number not in doomed
+            ),
+        ]
         return keys, {tuple(identity(point.get(key)) for key in keys) for point in points}
 
     def _head(self, group: Group, place: Place, keys: list[Key], done: Collection[Key]) -> Head | None:

@@ -13,7 +13,7 @@ from iel.journal.records import (
     Leased,
     Record,
     Reopened,
-    SawParams,
+    Saw,
     Settled,
     Staged,
     Started,
@@ -31,7 +31,7 @@ class Past(Struct):
     commits: dict[Key, list[Committed]] = {}  # By unit: its checkpoints, and its last commit if that counts.
     leases: dict[Key, list[GetNote]] = {}
     digests: dict[Key, str] = {}
-    saw_params: set[str] = set()
+    seen: dict[tuple[str, str], Saw] = {}
     settled: list[Settled] = []
     running: set[Key] = set()
     finished: Finished | None = None
@@ -67,8 +67,8 @@ def read_past(records: Iterable[Record]) -> Past | None:
                 past.leases.setdefault(record.unit, []).extend(record.gets)
             case Staged():
                 past.digests[record.task] = record.digest
-            case SawParams():
-                past.saw_params.add(record.module)
+            case Saw():
+                past.seen[record.module, record.what] = record
             case Settled():
                 past.settled.append(record)
             case Finished():

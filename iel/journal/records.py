@@ -161,10 +161,11 @@ class Staged(Line, tag="staged"):
     digest: str
 
 
-class SawParams(Line, tag="saw_params"):
-    """A task of this module looked at `iel.task().params`, so it depends on every parameter."""
+class Saw(Line, tag="saw"):
+    """A task of this module looked at this in `iel.task()`, and so depends on it."""
 
     module: str
+    what: Literal["params", "copies"]
 
 
 class Settled(Line, tag="settled"):
@@ -230,7 +231,7 @@ Record = (
     | Committed
     | Leased
     | Staged
-    | SawParams
+    | Saw
     | Settled
     | Skipped
     | Waiting

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from iel.journal.frontier import Frontier
 from iel.journal.past import Past
-from iel.journal.records import Committed, Ended, Leased, Record, SawParams, Settled, Staged, Tried
+from iel.journal.records import Committed, Ended, Leased, Record, Settled, Staged, Tried
 from iel.journal.renumber import Renumbering
 from iel.journal.vault import Vault
 from iel.schedule.coupling import Units
@@ -42,6 +42,8 @@ class Carry(Struct):
     leases: dict[Key, list[GetNote]]
     others: list[Record]
     void: dict[Key, str]  # Tasks that start over, and why.
+    displaced: list[Key]  # By their old keys: tasks that are gone, whose folders others may now be given.
+    standing: set[Key]  # Failures that a relaunch does not try again.
 
     def records(self) -> Iterator[Record]:
         """All but `done`, which must follow them."""
@@ -73,6 +75,7 @@ class Reuse:
         self._commits: dict[Key, list[Committed]] = {}
         self._leases: dict[Key, list[GetNote]] = {}
         self._lost_from: list[Key] = []  # Steps that have lost a task.
+        self._displaced: list[Key] = []
         self._takers: dict[Key, set[Key]] = {}  # By unit: those that got its tuples.
         self._puts: dict[TupleId, PutNote] = {}
         self._alike = groups_by_keys(groups)
@@ -92,8 +95,10 @@ class Reuse:
             for get in commit.gets
         }
         begun |= {get.id.task: None for gets in past.leases.values() for get in gets}
-        for old in begun:
-            if (key := self._numbers.key(old)) is None:
+        renumbered = {old: self._numbers.key(old) for old in begun}
+        shrunk_units = {self._old_units.of(old) for old, key in renumbered.items() if key is None}
+        for old, key in renumbered.items():
+            if key is None:
                 self._note_loss(old)
                 continue
             self._known[key] = old
@@ -101,14 +106,30 @@ class Reuse:
             if unit is not key:
                 self._members.setdefault(unit, []).append(key)
             ended = past.ended.get(old)
-            if ended is not None and ended.state == "done" and (old_unit is old or old_unit in past.commits):
+            if (
+                ended is not None
+                and self._is_finished(ended)
+                and (old_unit is old or old_unit in past.commits)
+            ):
                 self._done[key] = ended if key == old else replace(ended, task=key)
             if reason := change_in(old, key):
                 self._spoil(key, reason)
-            elif (unit is key) != (old_unit is old) or (
-                unit is not key and self._numbers.key(old_unit) != unit
+            elif (
+                (shrunk_units and old_unit in shrunk_units)
+                or (unit is key) != (old_unit is old)
+                or (unit is not key and self._numbers.key(old_unit) != unit)
             ):
                 self._spoil(key, COUPLED)
+
+    def _is_finished(self, record: Ended) -> bool:
+        """A failed trial has its result too, once its search has concluded."""
+        if record.state == "done":
+            return True
+        task = record.task
+        if self._past.launched.groups[task.group].steps[task.step].space is None:
+            return False
+        conclusion = self._past.ended.get(replace(task, step=task.step + 1, copy=0))
+        return conclusion is not None and conclusion.state == "done"
 
     def _note_loss(self, old: Key) -> None:
         """What gathered over a task that is no longer in the workflow must gather again."""
@@ -118,6 +139,7 @@ class Reuse:
             )
         if (place := self._numbers.instance(old.group, old.instance)) is not None:
             self._lost_from.append(Key(*place, old.iteration, old.step, 0))
+            self._displaced.append(old)
 
     def _read_tuples(self) -> None:
         for old, commits in self._past.commits.items():
@@ -175,7 +197,7 @@ class Reuse:
             else:
                 self._spoil(unit, UNSAVED)
 
-    def decide(self) -> Carry:
+    def decide(self, relaunch: bool) -> Carry:
         settled = self._settled()
         frontier = Frontier(self._groups, self._units, self._known, settled, self._shrunk)
         self._spoil_after_losses()
@@ -196,7 +218,8 @@ class Reuse:
                 self._need(get.id)
         self._spread()
         while True:
-            for key in list(frontier.walk(self._done)):
+            standing = self._standing() if relaunch else set()
+            for key in list(frontier.walk(self._done, standing)):
                 self._spoil(key, FOLLOWS)
             freed: dict[str, bool] = {}  # By the prefix of the tags.
             for name in private:
@@ -206,8 +229,17 @@ class Reuse:
                 if not freed[prefix]:
                     self._need(name)
             if not self._unspread:
-                return self._carry(frontier.start, settled)
+                return self._carry(frontier.start, settled, standing)
             self._spread()
+
+    def _standing(self) -> set[Key]:
+        ended = (
+            (key, self._past.ended.get(old)) for key, old in self._known.items() if key not in self._done
+        )
+        failed = {
+            key for key, record in ended if record and record.state == "failed" and not record.blameless
+        }
+        return {key for key in failed if self._units.of(key) not in self._void}
 
     def _was_freed(self, putter: Key, start: HeadStart) -> bool:
         """Private tuples go once every instance with their values has succeeded, and then are not missed."""
@@ -237,12 +269,13 @@ class Reuse:
                 settled |= {place: record.iteration for place in places if place}
         return settled
 
-    def _carry(self, start: HeadStart, settled: dict[tuple[int, int], int]) -> Carry:
+    def _carry(self, start: HeadStart, settled: dict[tuple[int, int], int], standing: set[Key]) -> Carry:
         past = self._past
-        carry = Carry(
-            start, self._done, {}, {}, set(), [], {}, [SawParams(name) for name in past.saw_params], {}
-        )
+        seen: list[Record] = list(past.seen.values())
+        carry = Carry(start, self._done, {}, {}, set(), [], {}, seen, {}, self._displaced, standing)
         for key, old in self._known.items():
+            if old in past.running:
+                carry.running.add(key)
             if self._void and (reason := self._void.get(self._units.of(key))):
                 carry.void[key] = reason
                 continue
@@ -255,8 +288,6 @@ class Reuse:
             carry.tried[key] = replace(tried, task=key)
             if ended is not None and ended.state == "failed":
                 carry.failed[key] = ended
-            if old in past.running:
-                carry.running.add(key)
         for unit, commits in self._commits.items():
             if unit not in self._void:
                 carry.commits += [
@@ -278,13 +309,11 @@ class Reuse:
         return put if put.saved is None or self._vault.has(put.saved) else replace(put, saved=None)
 
 
-def count_reasons(
-    carry: Carry, groups: tuple[Group, ...], staying_failed: set[Key]
-) -> Counter[tuple[str, str]]:
+def count_reasons(carry: Carry, groups: tuple[Group, ...]) -> Counter[tuple[str, str]]:
     """The tasks that run again, by module and reason."""
     reasons = dict(carry.void)
     reasons |= {
         key: "it failed" if key in carry.failed else "it was not finished"
-        for key in carry.tried.keys() - staying_failed
+        for key in carry.tried.keys() - carry.standing
     }
     return Counter((groups[key.group].steps[key.step].module, reason) for key, reason in reasons.items())

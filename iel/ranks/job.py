@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,8 @@ def run_job(comm: MPI.Intracomm, job: Job) -> int:
 def _play(board: Switchboard, job: Job) -> None:
     post = board.post
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if post.rank != EXECUTIVE:  # While rank 0 reads the workflow, so that no task waits for this.
+        import_module("iel.ranks.worker")
     post.send(EXECUTIVE, Hello(socket.gethostname(), cores))
     run = _lead(board, job) if post.rank == EXECUTIVE else None
     ((_, setup, frames),) = board.collect((Setup, Stop), 1)
@@ -114,10 +117,12 @@ def _lead(board: Switchboard, job: Job) -> "Opened | None":
     from iel.ranks.roles import assign_roles
 
     post = board.post
-    greetings = {source: message for source, message, _ in board.collect((Hello,), post.size)}
-    hellos = [hello for _, hello in sorted(greetings.items()) if isinstance(hello, Hello)]
     try:
-        workflow, make_folder, terms = job.prepare()
+        try:
+            workflow, make_folder, terms = job.prepare()
+        finally:
+            greetings = {source: message for source, message, _ in board.collect((Hello,), post.size)}
+        hellos = [hello for _, hello in sorted(greetings.items()) if isinstance(hello, Hello)]
         roles = assign_roles(workflow, [hello.host for hello in hellos])
         pickled = _pickle(workflow)
         run = open_run(workflow, make_folder(), roles, [hello.cores for hello in hellos], terms, board.say)

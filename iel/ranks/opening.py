@@ -107,8 +107,8 @@ def open_run(
                 raise holds_a_run(folder)
             from iel.ranks.resuming import Resumption
 
-            resumption = Resumption(workflow, folder, launched, units, vault)
-            say(resumption.report(terms.relaunch))
+            resumption = Resumption(workflow, folder, launched, units, vault, terms.relaunch)
+            say(resumption.report())
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
         journal = Journal(folder)

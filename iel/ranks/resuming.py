@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,8 +23,9 @@ from iel.schedule.coupling import Units
 from iel.transport.messages import Attempt
 from iel.tuples.restore import restore
 from iel.workflow.errors import InputError, Problem, count
-from iel.workflow.records import Kernel, Workflow
-from iel.workflow.tasks import Key, Scope, group_dir, task_dir
+from iel.workflow.records import Group, Kernel, Workflow
+from iel.workflow.tasks import Key, Scope, group_dir, own_values, task_dir
+from iel.workflow.template import fill_count
 
 if TYPE_CHECKING:
     from iel.ranks.opening import Opened
@@ -36,7 +37,7 @@ KERNEL_CRASH = "the job died again while it ran. Check that the kernel stays wit
 
 class Resumption:
     def __init__(
-        self, workflow: Workflow, folder: Path, launched: Launched, units: Units, vault: Vault
+        self, workflow: Workflow, folder: Path, launched: Launched, units: Units, vault: Vault, relaunch: bool
     ) -> None:
         """Decides what is reused, and notes that in `launched`. Raises InputError."""
         self._workflow, self._folder, self._launched = workflow, folder, launched
@@ -46,7 +47,7 @@ class Resumption:
                 message = f'holds a run of another workflow, "{past.launched.name}". Give a new --run-dir.'
                 raise InputError(Problem(message, str(folder)))
             self._changes = {name: self._change_in_module(name) for name in workflow.modules}
-            self._carry: Carry = Reuse(past, workflow.groups, units, self._change_in, vault).decide()
+            self._carry: Carry = Reuse(past, workflow.groups, units, self._change_in, vault).decide(relaunch)
         launched.number, launched.reused = past.launched.number + 1, len(self._carry.done)
 
     def _change_in_module(self, name: str) -> str | None:
@@ -54,13 +55,22 @@ class Resumption:
         for what, digest in now.digests[name].items():
             if before.digests.get(name, {}).get(what) != digest:
                 return f"its {what} {'have' if what == 'arguments' else 'has'} changed"
-        if name in self._past.saw_params and before.params_digest != now.params_digest:
+        if (name, "params") in self._past.seen and before.params_digest != now.params_digest:
             return "it reads iel.task().params, and the parameters have changed"
         return None
 
     def _change_in(self, old: Key, key: Key) -> str | None:
-        if change := self._changes[self._workflow.groups[key.group].steps[key.step].module]:
+        module = self._workflow.groups[key.group].steps[key.step].module
+        if change := self._changes[module]:
             return change
+        if self._past.seen and (module, "copies") in self._past.seen:
+            before_and_now = ((self._past.launched.groups, old), (self._workflow.groups, key))
+            counts = {
+                fill_count(groups[at.group].steps[at.step].copies, own_values(groups, at))
+                for groups, at in before_and_now
+            }
+            if len(counts) > 1:
+                return "it reads iel.task().copies, which has changed"
         if self._past.digests and (before := self._past.digests.get(old)):
             # Inputs that have since been cleared away are no change.
             now = task_digest(Scope(self._workflow, self._folder, key))
@@ -68,10 +78,9 @@ class Resumption:
                 return "its templates, inputs or kernel source have changed"
         return None
 
-    def report(self, relaunch: bool) -> str:
+    def report(self) -> str:
         carry = self._carry
-        standing = {key for key, record in carry.failed.items() if relaunch and not record.blameless}
-        reasons = count_reasons(carry, self._workflow.groups, standing)
+        reasons = count_reasons(carry, self._workflow.groups)
         lines = [f"Resuming: {count(len(carry.done), 'finished task')} reused."]
         if self._launched.settings:
             lines[0] += f" Parameters: {' '.join(self._launched.settings)}."
@@ -81,7 +90,7 @@ class Resumption:
             rest = reasons.total() - sum(tasks for _, tasks in reasons.most_common(REASONS_SHOWN))
             lines.append(f"  {count(rest, 'task')} of other modules to run again.")
         total = sum(tasks for group in self._workflow.groups for tasks in tasks_by_step(group))
-        if (fresh := total - len(carry.done) - len(standing) - reasons.total()) > 0:
+        if (fresh := total - len(carry.done) - len(carry.standing) - reasons.total()) > 0:
             lines.append(f"  {count(fresh, 'task')} to run for the first time.")
         return "\n".join(lines)
 
@@ -99,18 +108,18 @@ class Resumption:
                 part = done[first : first + LINES_AT_ONCE]
                 run.recorder.add_ended(encode(part), part)
             run.recorder.samples.clear()  # The model library has them already.
-            self._restore_attempts(run, relaunch)
+            self._restore_attempts(run)
             self._restore_tuples(run)
         self._put_aside_folders()
 
-    def _restore_attempts(self, run: Opened, relaunch: bool) -> None:
+    def _restore_attempts(self, run: Opened) -> None:
         carry = self._carry
         checkpoints = {
             commit.unit: commit.checkpoint for commit in carry.commits if commit.checkpoint is not None
         }
         for key, tried in carry.tried.items():
             failed = carry.failed.get(key)
-            if relaunch and failed is not None and not failed.blameless:
+            if failed is not None and key in carry.standing:
                 run.attempts.next[key] = Attempt(tried.attempts, verdict=failed.error)
                 continue
             suspect = run.after_crash and key in carry.running
@@ -122,6 +131,8 @@ class Resumption:
                 tried.attempts + 1, checkpoints.get(key), tried.interrupted, suspect
             )
             run.attempts.failures[key] = tried.failures
+        for key in carry.running - carry.tried.keys() if run.after_crash else ():
+            run.attempts.next[key] = Attempt(isolate=True)
 
     def _restore_tuples(self, run: Opened) -> None:
         carry = self._carry
@@ -142,9 +153,14 @@ class Resumption:
 
     def _put_aside_folders(self) -> None:
         """A changed task starts in an empty folder. What it wrote before is moved, not deleted."""
-        folder, groups = self._folder, self._workflow.groups
+        if (self._folder / "tasks").is_dir():
+            self._move_folders(self._workflow.groups, self._carry.void)
+            self._move_folders(self._past.launched.groups, self._carry.displaced)
+
+    def _move_folders(self, groups: tuple[Group, ...], keys: Iterable[Key]) -> None:
+        folder = self._folder
         has_folders: dict[tuple[int, int], bool] = {}
-        for key in self._carry.void if (folder / "tasks").is_dir() else ():
+        for key in keys:
             if (key.group, key.instance) not in has_folders:
                 has_folders[key.group, key.instance] = group_dir(folder, groups, key).is_dir()
             if has_folders[key.group, key.instance] and (old := task_dir(folder, groups, key)).exists():

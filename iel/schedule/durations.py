@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
+from itertools import accumulate
 
 from iel.workflow.durations import read_seconds
-from iel.workflow.records import Group, Module, Workflow
+from iel.workflow.records import Call, Group, Module, Workflow
 from iel.workflow.template import Names, Template, fill, fill_count
 
 UNKNOWN_SECONDS = 1.0  # The weight on the critical path of a module with no `estimate`.
@@ -40,12 +41,37 @@ class CriticalPath:
         groups = workflow.groups
         self._rest = [self._suffixes(workflow, group) for group in groups]
         self._tail = [0.0] * len(groups)
+        lengths = [0.0] * len(groups)
         for position in reversed(in_order(groups)):
             group = groups[position]
             iterations = group.iterations if isinstance(group.iterations, int) else 1
-            length = self.length(position, iterations, 0)
+            length = lengths[position] = self.length(position, iterations, 0)
             for source in (*group.depends, *group.after):
                 self._tail[source] = max(self._tail[source], length)
+
+        modules = [[workflow.modules[step.module] for step in group.steps] for group in groups]
+        self._longest_taker = max(
+            (
+                length
+                for length, own in zip(lengths, modules, strict=True)
+                if any(module.gets for module in own)
+            ),
+            default=0.0,
+        )
+        guesses = [length * (own[0].estimate is None) for length, own in zip(lengths, modules, strict=True)]
+        self._longest_from = list(accumulate(reversed(guesses), max))[::-1]
+        self._may_put = [
+            not tail and isinstance(own[0].kind, Call) for tail, own in zip(self._tail, modules, strict=True)
+        ]
+
+    def as_putter(self, group: int, declared: bool) -> float:
+        """The length that keeps a task ahead of those that could fill the workers, waiting for its tuples.
+
+        A call on which nothing depends may well feed the groups after it in the file, without declaring so.
+        """
+        if declared:
+            return max(self._longest_taker + UNKNOWN_SECONDS, self._longest_from[group])
+        return self._longest_from[group] if self._may_put[group] else 0.0
 
     def length(self, group: int, iterations_left: int, step: int) -> float:
         rest = self._rest[group]

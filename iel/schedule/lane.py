@@ -5,7 +5,7 @@ The run has one lane, and each coupled instance has its own, of the workers that
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
 
@@ -152,27 +152,33 @@ class Lane:
                 del self.queues[queue.need]
         return work, taken
 
-    def pop_batch(self, queue: Queue, most: int) -> Iterator[tuple[Ready, Sequence[int]]]:
+    def pop_batch(self, queue: Queue, most: int) -> list[tuple[Ready, Sequence[int]]]:
         """One task or, of modules measured as short, a few milliseconds' worth and no more than a fair
         share.
         """
         room = min(most, -(-queue.tasks // (self.pool.free + 1)))
         seconds = BATCH_SECONDS
-        first = True
-        while queue.heap and room:
-            work = queue.heap[0][2]
+        batch: list[tuple[Ready, Sequence[int]]] = []
+        heap, measured = queue.heap, self._measured.by_module
+        while heap and room:
+            work = heap[0][2]
             assert isinstance(work, Ready)
-            each = self._measured.by_module.get(work.module.name, BATCH_SECONDS) + TASK_OVERHEAD
+            each = measured.get(work.module.name, BATCH_SECONDS) + TASK_OVERHEAD
             if work.module.timeout is not None:  # Its clock starts when it is sent.
                 each += BATCH_SECONDS
-            copies = min(room, int(seconds / each))
-            if copies < 1 and not first:
-                return
-            taken = self.pop(queue, max(copies, 1))[1]
-            yield work, taken
+            if batch and each > seconds:
+                break
+            taken = work.copies[work.first : work.first + (min(room, int(seconds / each)) or 1)]
+            work.first += len(taken)
+            if work.first == len(work.copies):
+                heappop(heap)
+            batch.append((work, taken))
+            queue.tasks -= len(taken)
             room -= len(taken)
             seconds -= each * len(taken)
-            first = False
+        if not heap:
+            del self.queues[queue.need]
+        return batch
 
     def park(self, fits: Callable[[Ready | Crew], bool]) -> list[Ready | Crew]:
         """Take out the work at the front of each queue that does not fit the time left."""

@@ -1,5 +1,6 @@
 """Moves instances through their steps and iterations, and releases what waits for them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -101,7 +102,7 @@ class Progress:
 
     def _release_next(self, position: int) -> bool:
         if released := self._joins.release(position):
-            self._throttle.begin(position, released[0])
+            self._throttle.begin(position)
             self._release(position, *released)
         return released is not None
 
@@ -128,8 +129,8 @@ class Progress:
         else:
             self._begin(self._instance(position, number, self.main))
 
-    def _queue_crew(self, crew: Crew) -> None:
-        length = max(self._path.length(group, 1, 0) for group, _ in crew.members)
+    def _queue_crew(self, crew: Crew, urgent: bool = False) -> None:
+        length = math.inf if urgent else max(self._path.length(group, 1, 0) for group, _ in crew.members)
         self.main.push(coupled_shape(self._workflow, crew.members), length, crew)
 
     def _begin(self, instance: Instance) -> None:
@@ -175,7 +176,7 @@ class Progress:
         else:
             self.copies_ended(instance, 0)
 
-    def queue(self, instance: Instance, copies: Sequence[int]) -> None:
+    def queue(self, instance: Instance, copies: Sequence[int], urgent: bool = False) -> None:
         """Make these copies of the instance's present step ready."""
         facts = self._facts[instance.group][instance.step]
         module, space = facts.module, facts.step.space
@@ -184,20 +185,29 @@ class Progress:
                 scope = Scope(self._workflow, self._run_dir, instance.key(copy))
                 self.kernels.add(scope, module.kind, instance, fill_count(module.threads, scope))
         elif facts.shape is not None:
-            self._push(Ready(instance, module, copies, facts.estimate), facts.shape)
+            self._push(Ready(instance, module, copies, facts.estimate), facts.shape, urgent)
         else:
             for part in [copies] if space is None else [[trial] for trial in copies]:
                 values = instance.values if space is None else instance.values | space.point(part[0])
                 shape = step_shape(module, facts.step, values, instance.crew is not None)
-                self._push(Ready(instance, module, part, declared_seconds(module, values)), shape)
+                self._push(Ready(instance, module, part, declared_seconds(module, values)), shape, urgent)
 
-    def _push(self, ready: Ready, shape: Shape) -> None:
+    def _push(self, ready: Ready, shape: Shape, urgent: bool) -> None:
         instance = ready.instance
         length = self._path.length(instance.group, instance.iterations - instance.iteration, instance.step)
         if self._varies[instance.group] and ready.estimate is not None:
             length += ready.estimate
-        if shape.copies > ready.left:  # The others are done, or still run.
-            shape = replace(shape, copies=ready.left)
+        if urgent:
+            length = math.inf
+        elif ready.module.puts or (
+            instance.number == 0 and len(ready.copies) == 1 and ready.estimate is None
+        ):
+            length = max(
+                length,
+                self._path.as_putter(instance.group, bool(ready.module.puts) and not ready.module.gets),
+            )
+        if shape.copies > len(ready.copies):  # The others are done, or still run.
+            shape = replace(shape, copies=len(ready.copies))
         instance.lane.push(shape, length, ready)
         if instance.crew is None:
             self._queued[instance.group] += 1
@@ -225,7 +235,7 @@ class Progress:
         instance = self.active[key.group, key.instance]
         crew = instance.crew
         if crew is None:
-            self.queue(instance, [key.copy])
+            self.queue(instance, [key.copy], urgent=True)  # Running tasks may wait for what it puts.
             return
         crew.again = crew.again or not crew.failure
         self.fail(instance, f"{task_id(self._workflow.groups, key)} failed")
@@ -310,7 +320,7 @@ class Progress:
                 self._end(member.group, member.number, not crew.failure)
         if crew.again:  # It claims workers afresh, as some of those that it held may be stuck.
             self._heads.update(dict.fromkeys(crew.members, Head(unit.iteration)))
-            self._queue_crew(Crew(crew.members, 0))
+            self._queue_crew(Crew(crew.members, 0), urgent=True)
 
     def _end(self, position: int, number: int, succeeded: bool) -> None:
         self.unended -= 1

@@ -191,7 +191,7 @@ class Scheduler:
         tasks: list[Key] = []
         for ready, copies in lane.pop_batch(queue, self.batch_tasks):
             tasks += map(ready.instance.key, copies)
-            if not ready.left:
+            if ready.first == len(ready.copies):
                 self._progress.dequeued(ready.instance)
         expected = lane.expected(ready)
         self._book(lane, Start(tasks, workers), now, expected and expected * len(tasks))

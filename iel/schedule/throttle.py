@@ -27,21 +27,19 @@ class Throttle:
     def full(self) -> list[int]:
         return [group for group, room in self._room.items() if room <= 0]
 
-    def begin(self, group: int, instance: int) -> None:
+    def begin(self, group: int) -> None:
         if group in self._room:
             self._room[group] -= 1
-            values = self._groups[group].each.point(instance)
-            self._left[group, instance] = sum(
-                self._groups[other].each.count(values) for other in self._followers[group]
-            )
 
     def end(self, group: int, instance: int) -> list[int]:
         """Returns the groups that have gained room."""
         freed = []
         for leader in self._leaders.get(group, ()):
             each, values = self._groups[leader].each, self._groups[group].each.point(instance)
-            for number in each.matching({key: values[key] for key in each.keys}):
-                self._left[leader, number] -= 1
+            where = {key: values[key] for key in each.keys}
+            for number in each.matching(where):
+                counts = (self._groups[other].each.count(where) for other in self._followers[leader])
+                self._left[leader, number] = (self._left.get((leader, number)) or sum(counts)) - 1
                 if not self._left[leader, number]:
                     del self._left[leader, number]
                     self._room[leader] += 1

@@ -51,7 +51,7 @@ def restore(
             if note.remove:
                 entry.taken = True
             else:
-                entry.readers = [*(entry.readers or ()), account]
+                entry.add_reader(account)
             got = Got(note.task, note.rank, entry, note.remove, note.times, published=True)
             account.reserved.setdefault((note.task, note.rank, note.id.tag), deque()).append(got)
 

@@ -137,8 +137,9 @@ class Space:
     def _give(self, waiter: Waiter, entry: Entry) -> None:
         self.answers.append(Answer(waiter, entry, entry.frames, entry.saved))
         account = self.account(waiter.task)
-        if entry.owner is account:  # They commit or run again as one, so this needs no record.
-            if waiter.remove and not entry.readers:
+        # What a unit passes within itself needs no record, unless an outsider has seen it.
+        if entry.owner is account and not (waiter.remove and entry.readers):
+            if waiter.remove:
                 del account.puts[entry.id]
                 self._retire(entry)
             return
@@ -155,8 +156,7 @@ class Space:
             if entry.saved is not None:
                 entry.frames = None
         else:
-            entry.readers = entry.readers or []
-            entry.readers.append(account)
+            entry.add_reader(account)
         got = Got(task, rank, entry, remove)
         account.unpublished.append(got)
         return got
@@ -227,13 +227,16 @@ class Space:
         account = self.accounts[unit]
         if final:
             self._lapse(account, _drain(account))
+        own = [got for got in account.gets if got.entry.owner is account]
+        inner = {got.entry for got in own if got.remove and not (got.entry.readers or {}).keys() - {account}}
         puts = [entry for entry in account.puts.values() if entry.queued or entry.taken or entry.readers]
-        gets = [got for got in account.gets if got.entry.owner is not account]
-        return Commit(
-            [entry for entry in puts if entry.exists or entry.consumed],
-            [got.note() for got in gets],
-            self._publish(account),
-        )
+        puts = [entry for entry in puts if entry not in inner and (entry.exists or entry.consumed)]
+        gets = [
+            got
+            for got in account.gets
+            if got.entry.owner is not account or (got.remove and got.entry not in inner)
+        ]
+        return Commit(puts, [got.note() for got in gets], self._publish(account))
 
     def _publish(self, committing: Account) -> list[tuple[Key, list[GetNote]]]:
         leases = []
@@ -257,8 +260,9 @@ class Space:
             for got in (got for reserved in after.reserved.values() for got in reserved):
                 got.published = False
                 after.unpublished.append(got)
-                if not got.remove and got.entry.readers:
-                    got.entry.readers[got.entry.readers.index(account)] = after
+                if not got.remove:
+                    got.entry.drop_reader(account)
+                    got.entry.add_reader(after)
         for entry in account.puts.values():
             entry.owner, entry.void = None, False
             if entry.held and entry.queued:
@@ -325,8 +329,8 @@ class Space:
                 self.get(waiter)
 
     def _release(self, account: Account, got: Got) -> None:
-        if not got.remove and got.entry.readers:
-            got.entry.readers.remove(account)
+        if not got.remove:
+            got.entry.drop_reader(account)
         self._retire_if_spent(got.entry)
 
     def _retire_if_spent(self, entry: Entry) -> None:
@@ -356,4 +360,4 @@ def _bound_by(got: Got) -> list[Account]:
     was taken.
     """
     putters = [] if got.entry.owner is None else [got.entry.owner]
-    return putters + (got.entry.readers or []) if got.remove else putters
+    return [*putters, *(got.entry.readers or ())] if got.remove else putters

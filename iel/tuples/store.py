@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from heapq import merge
 from typing import TYPE_CHECKING, Any
@@ -34,7 +34,17 @@ class Entry(Struct, eq=False):
     taken: bool = False
     consumed: bool = False  # Its taker has committed.
     void: bool = False  # The attempt that put it failed, and no later one has repeated it.
-    readers: list[Account] | None = None  # Those that read it and have not committed.
+    readers: Counter[Account] | None = None  # Those that read it and have not committed, and how often.
+
+    def add_reader(self, account: Account) -> None:
+        self.readers = self.readers or Counter()
+        self.readers[account] += 1
+
+    def drop_reader(self, account: Account) -> None:
+        if self.readers:
+            self.readers[account] -= 1
+            if not self.readers[account]:
+                del self.readers[account]
 
     @property
     def exists(self) -> bool:
@@ -68,7 +78,10 @@ class Store:
         for entry in entries:
             entry.queued = True
         entries.sort(key=_order)
-        self._queues[tag] = deque(merge(entries, self._queues.get(tag, ()), key=_order))
+        queue, older = self._queues.setdefault(tag, deque()), []
+        while queue and queue[0].order < entries[-1].order:
+            older.append(queue.popleft())
+        queue.extendleft(reversed(list(merge(entries, older, key=_order))))
 
     def queue(self, tag: str) -> deque[Entry] | tuple[()]:
         return self._queues.get(tag, ())  # type: ignore[no-any-return]
@@ -81,13 +94,20 @@ class Store:
             del self._queues[entry.id.tag]
 
     def remove_all(self, entries: Iterable[Entry]) -> None:
-        tags = set()
+        """It works from the back of each queue, where a failed attempt's puts are."""
+        doomed: Counter[str] = Counter()
         for entry in entries:
             entry.queued = False
-            tags.add(entry.id.tag)
-        for tag in tags:
-            if left := deque(entry for entry in self._queues.pop(tag) if entry.queued):
-                self._queues[tag] = left
+            doomed[entry.id.tag] += 1
+        for tag, left in doomed.items():
+            queue, kept = self._queues[tag], []
+            while left:
+                entry = queue.pop()
+                left -= not entry.queued
+                kept += [entry] * entry.queued
+            queue.extend(reversed(kept))
+            if not queue:
+                del self._queues[tag]
 
     def wait(self, waiter: Waiter, what: str | TupleId) -> None:
         self._lines.setdefault(what, deque()).append(waiter)
