@@ -19,6 +19,7 @@ RELATIVE = "Paths are relative to the workflow file."
 class FileCheck:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
+        self._names: dict[Path, set[str]] = {}
         self._trees: dict[Path, ast.Module | None] = {}
 
     def call(self, module: Module, fields: dict[str, Node]) -> None:
@@ -37,7 +38,8 @@ class FileCheck:
             remedy = suggest(file, nearby) if nearby else RELATIVE
             reader.fail(fields["call"], f"the file {file} does not exist. {remedy}")
         elif (tree := self._tree(path)) is not None:
-            bound = set(_names_bound(tree))
+            if (bound := self._names.get(path)) is None:
+                bound = self._names[path] = set(_names_bound(tree))
             if not bound & {name.partition(".")[0], "*", "__getattr__", "globals", "exec"}:
                 functions = [item.name for item in tree.body if isinstance(item, ast.FunctionDef)]
                 reader.fail(fields["call"], f'{file} has no function "{name}". {suggest(name, functions)}')
