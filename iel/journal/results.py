@@ -26,6 +26,8 @@ class _TooDeep(Exception):
 
 
 def record_result(value: Any) -> tuple[Raw, bytes | None]:
+    if type(value) is float and math.isfinite(value):
+        return Raw(_to_json(value)), None
     try:
         try:
             shown = _shown(value, 0)

@@ -101,7 +101,7 @@ class Tally:
         totals = self._totals[key.group][key.step]
         if self.running:
             self.running.pop(key, None)
-        if group.may_stop_early:
+        if key.iteration and group.may_stop_early:
             self._count_iteration(key)
         if record.state == "done":
             totals.done += 1

@@ -1,6 +1,7 @@
 """What follows from the end of a task: its commit or its undoing, its line in the journal, and its retry."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from iel.journal.records import Ended, Reopened, encode
 from iel.ranks.attempts import Attempts
@@ -28,13 +29,14 @@ class Endings:
 
     def batch(self, lines: bytes, records: list[Ended]) -> None:
         """Most tasks succeed and use no tuples, and their worker's lines go into the journal as they are."""
-        accounts = self._tuples.space.accounts
-        if self._units.sets or any(record.error is not None or record.task in accounts for record in records):
+        tasks, accounts = [record.task for record in records], self._tuples.space.accounts
+        failed = any(map(attrgetter("error"), records))
+        if failed or self._units.sets or (accounts and not accounts.keys().isdisjoint(tasks)):
             for record in records:
                 self.one(record)
             return
         self._recorder.add_ended(lines, records)
-        self._scheduler.succeeded([(record.task, record.end - record.start) for record in records])  # type: ignore[operator]
+        self._scheduler.succeeded(tasks, [(record.end or 0.0) - (record.start or 0.0) for record in records])
 
     def one(self, record: Ended, killed_rank: bool = False) -> None:
         task, done = record.task, record.state == "done"

@@ -1,9 +1,11 @@
 """One run on one communicator: every rank comes here, learns its role, plays it and leaves."""
 
+import gc
 import os
 import pickle
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -90,7 +92,8 @@ def _learn(board: Switchboard, run: "Opened") -> None:
 def _take_roles(board: Switchboard, job: Job, setup: Setup, run_dir: Path, frames: Frames) -> None:
     rank = board.post.rank
     if rank not in setup.workers and rank != setup.planner:
-        board.serve()
+        with _seldom_collecting():
+            board.serve()
         return
     workflow: Workflow = pickle.loads(frames[0])
     if rank == setup.planner:
@@ -109,6 +112,17 @@ def _take_roles(board: Switchboard, job: Job, setup: Setup, run_dir: Path, frame
         board.serve()
     if rank == setup.planner:
         planner.save()
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """The executive's records are short-lived and form few cycles, so looking for those is mostly wasted."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _lead(board: Switchboard, job: Job) -> "Opened | None":

@@ -39,6 +39,11 @@ class Runners:
         self._hosts = hosts
         self._host = host
         self._bare = {name for name, module in workflow.modules.items() if _is_bare(module)}
+        self._plain = {
+            name
+            for name in self._bare
+            if not workflow.modules[name].isolate and workflow.modules[name].threads == 1
+        }
 
     @cached_property
     def _processes(self) -> Processes:
@@ -48,7 +53,13 @@ class Runners:
 
     def run(self, context: Context, order: Assign, outcome: Ended) -> None:
         """Fills in the outcome's result, or raises."""
-        if order.cores is None:
+        kind = context.module.kind
+        is_plain = (
+            context.module.name in self._plain and len(order.ranks) == 1 and not context.attempt.isolate
+        )
+        if is_plain and isinstance(kind, Call):
+            self._call(context, kind, outcome)
+        elif order.cores is None:
             self._run(context, order, outcome)
         else:
             with widened(order.threads, order.cores, isinstance(context.module.kind, Call)):
@@ -66,6 +77,7 @@ class Runners:
             _prepare(context, module, shared)
         if not isinstance(kind, Call):
             result = self._run_other(context, module, order, outcome)
+            outcome.result, outcome.pickled = recorded(context, result)
         elif context.attempt.isolate or (module.isolate and fill(module.isolate, context)):
             from iel.runners.isolated import run_isolated
 
@@ -74,12 +86,14 @@ class Runners:
                 context, self._functions.get(module.name), hosts, self._processes, self._host
             )
             outcome.result, outcome.pickled = Raw(found.result), found.pickled
-            return
         else:
-            if self._world.imported_by_task:
-                self._world.imported_by_task = False
-                self._calls.loader.forget_own_modules()
-            result = self._calls.run(context, kind)
+            self._call(context, kind, outcome)
+
+    def _call(self, context: Context, call: Call, outcome: Ended) -> None:
+        if self._world.imported_by_task:
+            self._world.imported_by_task = False
+            self._calls.loader.forget_own_modules()
+        result = self._calls.run(context, call)
         if not context.rank:
             outcome.result, outcome.pickled = recorded(context, result)
 

@@ -26,8 +26,9 @@ _libc = ctypes.CDLL(None)
 
 class Surroundings:
     def __init__(self, log: Path, folder: Path) -> None:
-        self._folder = str(folder)
         self._undo = ExitStack()
+        self._folder = os.open(folder, os.O_RDONLY)  # Going back by descriptor spares a shared file system.
+        self._undo.callback(os.close, self._folder)
         self._undo.callback(_set_environment, dict(os.environ))
         self._undo.callback(os.chdir, os.getcwd())
         self._undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
@@ -92,7 +93,7 @@ class Surroundings:
         os.dup2(self._log, 1)
         os.dup2(self._log, 2)
         self.log_size = os.lseek(self._log, 0, os.SEEK_CUR)
-        os.chdir(self._folder)
+        os.fchdir(self._folder)
         if self._raw_environment != self._clean_environment:
             _set_environment(self._environment)
 

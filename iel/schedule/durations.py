@@ -10,6 +10,7 @@ from iel.workflow.records import Call, Group, Module, Workflow
 from iel.workflow.template import Names, Template, fill, fill_count
 
 UNKNOWN_SECONDS = 1.0  # The weight on the critical path of a module with no `estimate`.
+REMEMBERED = 16
 MAX_ITERATIONS_WEIGHED = 1000
 
 
@@ -26,6 +27,12 @@ class Measured:
         self.by_module: dict[str, float] = {}
         self.overall: float | None = None
         self.shortest: dict[str, float] = {}
+
+    def add_several(self, module: str, seconds: list[float]) -> None:
+        """Moving averages forget all but the last few."""
+        self.shortest[module] = min(self.shortest.get(module, math.inf), *seconds)
+        for each in seconds[-REMEMBERED:]:
+            self.add(module, each)
 
     def add(self, module: str, seconds: float) -> None:
         self.by_module[module] = 0.75 * self.by_module.get(module, seconds) + 0.25 * seconds

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -96,6 +98,10 @@ class Progress:
             window = 2 * len(self.main.pool.hosts)
             if first.shape is None or first.module.name in self.measured.by_module:
                 window += 2 * BATCH_TASKS
+            if self._workflow.groups[position].max_active is None:
+                while self._queued[position] < window and (released := self._joins.release(position)):
+                    self._release(position, *released)
+                continue
             while self._queued[position] < window and not self._throttle.is_full(position):
                 if not self._release_next(position):
                     break
@@ -231,6 +237,18 @@ class Progress:
         instance.ended += 1
         self.copies_ended(instance, 1)
 
+    def tasks_succeeded(self, tasks: list[Key], seconds: list[float]) -> None:
+        """A batch, and the seconds of each of its tasks."""
+        first = last = 0
+        for (group, step), members in groupby(tasks, attrgetter("group", "step")):
+            for key in members:
+                last += 1
+                instance = self.active[group, key.instance]
+                instance.ended += 1
+                self.copies_ended(instance, 1)
+            self.measured.add_several(self._facts[group][step].module.name, seconds[first:last])
+            first = last
+
     def retry(self, key: Key) -> None:
         instance = self.active[key.group, key.instance]
         crew = instance.crew
@@ -325,7 +343,7 @@ class Progress:
     def _end(self, position: int, number: int, succeeded: bool) -> None:
         self.unended -= 1
         self._joins.end(position, number, succeeded)
-        for leader in self._throttle.end(position, number):
+        for leader in self._throttle.end(position, number) if position in self._throttle.leaders else ():
             self._joins.opened[leader] = None
         if not succeeded:
             return

@@ -56,10 +56,8 @@ class Scheduler:
     def ended(self, task: Key, succeeded: bool, seconds: float) -> None:
         self._progress.task_ended(task, succeeded, seconds)
 
-    def succeeded(self, tasks: list[tuple[Key, float]]) -> None:
-        """Several tasks, with their seconds."""
-        for task, seconds in tasks:
-            self._progress.task_ended(task, True, seconds)
+    def succeeded(self, tasks: list[Key], seconds: list[float]) -> None:
+        self._progress.tasks_succeeded(tasks, seconds)
 
     def returned(self, tasks: list[Key]) -> None:
         """Tasks of a batch that were handed back unstarted."""

@@ -16,10 +16,10 @@ class Throttle:
             tuple[int, int], int
         ] = {}  # Of each counted instance: it and its followers, unended.
         self._followers = {position: _followers(groups, position) for position in self._room}
-        self._leaders: dict[int, list[int]] = {}
+        self.leaders: dict[int, list[int]] = {}
         for position, followers in self._followers.items():
             for follower in followers:
-                self._leaders.setdefault(follower, []).append(position)
+                self.leaders.setdefault(follower, []).append(position)
 
     def is_full(self, group: int) -> bool:
         return self._room.get(group, 1) <= 0
@@ -34,7 +34,7 @@ class Throttle:
     def end(self, group: int, instance: int) -> list[int]:
         """Returns the groups that have gained room."""
         freed = []
-        for leader in self._leaders.get(group, ()):
+        for leader in self.leaders[group]:
             each, values = self._groups[leader].each, self._groups[group].each.point(instance)
             where = {key: values[key] for key in each.keys}
             for number in each.matching(where):

@@ -190,7 +190,7 @@ class Space:
         return len(self.store.queue(tag))
 
     def has_prefix(self, prefix: str) -> bool:
-        return any(self.store.tags(prefix))
+        return self.store.has_prefix(prefix)
 
     def offers(self, tag: str, count: int, held_too: bool) -> bool:
         return sum(1 for _ in islice(self._offered(tag, held_too), count)) == count

@@ -135,8 +135,11 @@ class Store:
     def waits_of(self, rank: int) -> list[Waiter]:
         return list(self._by_rank.get(rank, ()))
 
+    def has_prefix(self, prefix: str) -> bool:
+        return bool(self._queues) and any(self.tags(prefix))
+
     def tags(self, prefix: str = "") -> Iterator[str]:
-        for tag in self._queues.irange(minimum=prefix) if self._queues else ():
+        for tag in self._queues.irange(minimum=prefix):
             if not tag.startswith(prefix):
                 return
             yield tag

@@ -113,26 +113,16 @@ def shown_tag(tag: str) -> str:
 class Scope:
     """The values of one task's placeholders, worked out when they are asked for."""
 
-    __slots__ = ("_values", "key", "run_dir", "workflow")
+    __slots__ = ("_values", "group", "key", "module", "run_dir", "step", "workflow")
 
     def __init__(self, workflow: Workflow, run_dir: Path, key: Key) -> None:
         self.workflow = workflow
         self.run_dir = run_dir
         self.key = key
+        self.group: Group = workflow.groups[key.group]
+        self.step: Step = self.group.steps[key.step]
+        self.module: Module = workflow.modules[self.step.module]
         self._values: Point | None = None
-
-    @property
-    def group(self) -> Group:
-        return self.workflow.groups[self.key.group]
-
-    @property
-    def step(self) -> Step:
-        return self.workflow.groups[self.key.group].steps[self.key.step]
-
-    @property
-    def module(self) -> Module:
-        key = self.key
-        return self.workflow.modules[self.workflow.groups[key.group].steps[key.step].module]
 
     @property
     def values(self) -> Point:
@@ -141,8 +131,8 @@ class Scope:
         return self._values
 
     def __getitem__(self, name: str) -> Any:
-        if name in self.values:
-            return self.values[name]
+        if name in (values := self._values or self.values):
+            return values[name]
         match name:
             case "copy":
                 return self.key.copy if self.step.space is None else 0

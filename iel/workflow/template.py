@@ -67,7 +67,9 @@ def fill(value: Any, names: Names) -> Any:
     if kind in SCALARS:
         return value
     if kind is dict:
-        return {fill(key, names): fill(item, names) for key, item in value.items()}
+        return {
+            key if type(key) is str else fill(key, names): fill(item, names) for key, item in value.items()
+        }
     if kind is Template:
         if (name := value.sole_name) is not None:
             found = names[name]
