@@ -16,6 +16,7 @@ from iel.journal.records import (
     Reopened,
     Skipped,
     Started,
+    Tried,
     Waiting,
 )
 from iel.workflow.device import Device
@@ -79,6 +80,8 @@ class Tally:
                 self.last_time = max(self.last_time, record.time)
                 if self._groups[record.task.group].may_stop_early:
                     self._count_iteration(record.task)
+            case Tried() if self._groups[record.task.group].may_stop_early:
+                self._count_iteration(record.task)
             case Reopened():
                 self._reopen(record)
             case Skipped():

@@ -63,7 +63,9 @@ class Lane:
     def push(self, need: Need, length: float, work: Ready | Crew) -> None:
         if (queue := self.queues.get(need)) is None:
             queue = self.queues[need] = Queue(need)
-        heappush(queue.heap, (-length, next(self._arrivals), work))
+        # Work that comes back has an infinite length, and goes to the very front.
+        arrival = next(self._arrivals)
+        heappush(queue.heap, (-length, -arrival if length == math.inf else arrival, work))
         queue.tasks += work.left if isinstance(work, Ready) else 1
 
     def choose(self, now: float, force: bool) -> tuple[Queue, list[list[int]]] | None:

@@ -61,14 +61,14 @@ class Scheduler:
 
     def returned(self, tasks: list[Key]) -> None:
         """Tasks of a batch that were handed back unstarted."""
-        for place, keys in groupby(tasks, lambda key: (key.group, key.instance)):
+        for place, keys in groupby(reversed(tasks), lambda key: (key.group, key.instance)):
             instance = self._progress.active[place]
-            copies = [key.copy for key in keys]
+            copies = [key.copy for key in keys][::-1]
             if instance.crew and instance.crew.failure:
                 self._progress.fail(instance, f"it is coupled, and {instance.crew.failure}")
                 self._progress.copies_ended(instance, len(copies))
             else:
-                self._progress.queue(instance, copies)
+                self._progress.queue(instance, copies, urgent=True)
 
     def retry(self, task: Key) -> None:
         """An attempt has failed, and the task is to have another. If it is coupled, so is its whole round."""

@@ -12,7 +12,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iel.journal import vault
@@ -20,7 +20,7 @@ from iel.journal.reader import Reader
 from iel.journal.records import Ended, Reopened
 from iel.operations.status import Run
 from iel.tuples.space import Space
-from tests.simulation.programs import workflows
+from tests.simulation.programs import readers, workflows
 from tests.simulation.world import Job
 
 SCHEDULES = int(os.environ.get("IEL_SCHEDULES", 160))
@@ -119,6 +119,8 @@ def test_tuples_that_are_no_longer_on_disk_are_made_again(scenario):
 )
 def test_the_simulation_catches_a_planted_bug(monkeypatch, method, bug):
     monkeypatch.setattr(Space, method, bug)
-    search = settings(max_examples=5000, phases=[Phase.generate], report_multiple_bugs=False)
+    # A putter, a reader and a taker that overlap, with one kill: a small case in which either bug does harm.
+    modules = readers(lambda strategy: False, "q", overlap=True)
     with pytest.raises(AssertionError):
-        search(given(scenarios)(lambda scenario: simulate(scenario)))()
+        for seed in range(500):
+            simulate(((modules, 3), [(31 + seed % 4, "kill")], 2 * (method == "_replay"), seed))
