@@ -17,8 +17,9 @@ from iel.runners.outcome import recorded
 from iel.runners.surroundings import widened
 from iel.runners.world import World
 from iel.transport.messages import Assign, Remark
+from iel.workflow.environment import fill_environment
 from iel.workflow.records import Call, Kernel, Library, Module, Search, Workflow
-from iel.workflow.template import Template, fill, fill_text
+from iel.workflow.template import Template, fill
 
 if TYPE_CHECKING:
     from iel.runners.process import Processes
@@ -162,4 +163,7 @@ def _prepare(context: Context, module: Module, shared: bool) -> None:
     os.chdir(working_directory(context, module))
     if module.cwd is not None:
         os.environ["PWD"] = os.getcwd()
-    os.environ.update((name, fill_text(value, context)) for name, value in module.env)
+    try:
+        os.environ.update(fill_environment(module.env, context, os.environ))
+    except ValueError as error:
+        raise TaskError(str(error)) from None

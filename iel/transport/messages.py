@@ -38,6 +38,7 @@ class Setup(Base):
     servers: list[int] = []
     first_segment: int = 0  # Of this launch's files of tuples.
     meters: dict[int, list[str]] = {}  # The ranks that read their host's meters, with its GPUs.
+    time: float = 0.0  # On rank 0's clock, which the others take for their own.
 
 
 class Halt(Base):

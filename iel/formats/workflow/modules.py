@@ -6,6 +6,7 @@ from typing import Any
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, Reader, shown
+from iel.formats.workflow.isolation import with_default_isolation
 from iel.formats.workflow.spaces import read_pruning
 from iel.workflow.errors import suggest
 from iel.workflow.limits import LIMITS
@@ -94,12 +95,9 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sa
         if key in fields and key != "size"
         if (value := reader.field(fields[key], f"`{key}`", rule, None)) is not None
     }
-    if isinstance(kind, Call | Library) and (limits.get("timeout") or limits.get("gpus")):
-        # Nothing else can stop a function, and CUDA reads its list of devices once.
-        limits.setdefault("isolate", True)
     if sizes[1] is not None and limits.get("together"):
         reader.fail(fields["together"], "copies that start `together` need one `size`. Give a number.")
-    return Module(
+    module = Module(
         name,
         kind,
         size=sizes[0],
@@ -117,6 +115,7 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sa
         puts=(*texts("puts"), *own_tags),
         gets=(*texts("gets"), *(buffer.source for buffer in buffers if buffer.source is not None)),
     )
+    return module if "isolate" in limits else with_default_isolation(reader, module)
 
 
 def _read_size(reader: Reader, node: Node | None) -> tuple[Count, Count | None]:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from time import time
 from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +28,7 @@ from iel.runners.lending import put_aside
 from iel.runners.surroundings import Surroundings
 from iel.transport.messages import Assign, Attempt, Fault, Frames, Report, Setup
 from iel.transport.waiting import wait_until
+from iel.workflow.clock import now
 from iel.workflow.records import Workflow
 from iel.workflow.tasks import Key
 
@@ -121,12 +121,12 @@ class Worker:
         with self._board.lock:
             self._unstarted.extend(order.tasks)
             self._announced = key = self._unstarted.popleft()
-            now = time()
-            self._overrun = now + OVERRUN_SECONDS
+            latest = now()
+            self._overrun = latest + OVERRUN_SECONDS
             link.begin_batch(order)
         while True:
-            now = self._run_task(order, key, again.get(key, FIRST) if again else FIRST, now)
-            if now > self._overrun or link.interrupt is not None or self._fault is not None:
+            latest = self._run_task(order, key, again.get(key, FIRST) if again else FIRST, latest)
+            if latest > self._overrun or link.interrupt is not None or self._fault is not None:
                 break
             try:
                 key = self._unstarted.popleft()
@@ -187,7 +187,7 @@ class Worker:
             surroundings.write(outcome.error + "\n")
         if surroundings.log_size != log_start:
             outcome.logs = self._spans(log_start)
-        outcome.end = end = time()
+        outcome.end = end = now()
         if self._fault is None:
             self._unreported.append(outcome)
         return end
@@ -242,7 +242,7 @@ class Worker:
             order is None
             or running is None
             or len(order.tasks) == 1
-            or not (at_once or time() > self._overrun)
+            or not (at_once or now() > self._overrun)
         ):
             return
         if self._unstarted or self._unreported or running[0] != self._announced:
@@ -252,7 +252,7 @@ class Worker:
         board = self._board
         while not finished.wait(OVERRUN_SECONDS):
             with board.lock:
-                if self._link.order is None or time() < self._overrun:
+                if self._link.order is None or now() < self._overrun:
                     continue
                 try:
                     self._hand_back(True)
