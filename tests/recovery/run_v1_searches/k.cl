@@ -1,0 +1,1 @@
+__kernel void scale(__global float *v) { v[get_global_id(0)] *= FACTOR; }

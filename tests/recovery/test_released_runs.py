@@ -1,0 +1,86 @@
+"""Run folders that the first release wrote, in format 1. Their finished tasks must stay finished.
+
+Each `run_v1*` folder holds a workflow and its `run`. The digests cover the files, so none of them may change.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+from tests.recovery.steps import edit, open_gate
+
+
+def unpack(project, name):
+    shutil.copytree(Path(__file__).with_name(name), project.folder, dirs_exist_ok=True)
+    open_gate(project)
+
+
+def ends(project):
+    """When each finished task ended, by its id."""
+    tasks = project.tasks()
+    return {name: task["end"] for name, task in tasks.items() if task["state"] == "done"}
+
+
+def resume(project, *words, ranks=1):
+    """Resumes the run, and gives the ids of the tasks that ran."""
+    before = ends(project)
+    project.run(None, None, "--resume", *words, ranks=ranks)
+    after = ends(project)
+    assert before.keys() <= after.keys()
+    return sorted(name for name, end in after.items() if before.get(name) != end)
+
+
+def modules(ids):
+    return sorted(name.partition("[")[0].partition("#")[0] for name in ids)
+
+
+def test_tables_templates_and_shell_lines_stay_finished_until_they_are_edited(project):
+    unpack(project, "run_v1_tables")
+    assert resume(project) == ["last"]
+    assert json.loads((project.run_dir / "journal.jsonl").read_text().partition("\n")[0])["reused"] == 11
+    assert resume(project) == []
+    edit(project, "deck.in", "well ", "hole ")
+    edit(project, "workflow.yaml", "two words", "three words")
+    assert modules(resume(project)) == ["deck", "deck", "deck", "last", "look", "variables"]
+    edit(project, "data.txt", "data", "more")
+    assert modules(resume(project, "--set=commit=1")) == [
+        *["deck"] * 3,
+        "last",
+        *["listed"] * 4,
+        "look",
+    ]
+
+
+def test_an_edit_before_the_first_resume_is_noticed_too(project):
+    unpack(project, "run_v1_tables")
+    edit(project, "data.txt", "data", "more")
+    edit(project, "workflow.yaml", "5$ or", "6$ or")
+    edit(project, "workflow.yaml", "subject: 007", "subject: 008")
+    again = ["deck", "last", "listed", "look", "scale", "variables", "words"]
+    assert sorted(set(modules(resume(project)))) == again
+
+
+def test_searches_kernels_coupled_groups_and_a_settled_loop_stay_finished(project):
+    unpack(project, "run_v1_searches")
+    assert resume(project, ranks=4) == ["last"]
+    assert resume(project, ranks=4) == []
+    edit(project, "k.cl", "*=", "+=")
+    edit(project, "workflow.yaml", "1e-3, 02]", "1e-3, 02, 4]")
+    assert modules(resume(project, ranks=4)) == ["grid/grid", "grid/line", "last", "scale", "take"]
+    assert project.tasks()["take"]["result"] == [2.5, 3.5, 4.5, 5.5]
+
+
+def test_unfinished_tasks_find_the_tuples_and_files_of_the_finished(project):
+    unpack(project, "run_v1_killed")
+    assert modules(resume(project)) == [*["middle"] * 2, *["second"] * 4]
+    results = [task["result"] for task in project.tasks().values() if task["module"] == "read"]
+    assert results == [100.0, 2000.0]
+    copies = sorted(path.read_text() for path in project.run_dir.glob("tasks/*/*/*/copy"))
+    assert copies == ["100.0 1.1\n", "2000.0 \n", "7\n"]
+    assert resume(project) == []
+
+
+def test_a_loop_that_had_run_out_of_iterations_stays_finished(project):
+    unpack(project, "run_v1_ran_out")
+    assert resume(project) == ["last"]
+    assert resume(project) == []
