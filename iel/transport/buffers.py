@@ -1,7 +1,6 @@
 """Memory for large frames. Fresh pages cost more than the transfer that fills them, so buffers are reused."""
 
 import mmap
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -11,24 +10,44 @@ LEAST_BYTES = 2**18
 MOST_BYTES = 768 * 2**20
 MOST_BUFFERS = 4
 HUGE_BYTES = 4 * 2**20
-UNUSED = 3  # References to a buffer with no view of it: the list's, the loop's and getrefcount's own.
+
+
+class _Buffer:
+    """Memory that is lent to one frame at a time."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._memory = _allocate(size)
+        self._loan = memoryview(self._memory)
+
+    def lend(self, size: int) -> memoryview | None:
+        """A view of the memory, or None while anything can still reach the view that was lent before."""
+        try:
+            self._loan.release()  # The buffer protocol refuses this while the loan is exported.
+        except BufferError:
+            return None
+        self._loan = memoryview(self._memory)
+        # Views of a view bypass it, and NumPy may keep only a view's `obj`. Both keep this exporter alive.
+        return memoryview(MPI.buffer.frombuffer(self._loan))[:size]
 
 
 class Buffers:
+    """Gives out memory to receive into, and keeps the last few buffers to give out again."""
+
     def __init__(self) -> None:
         self.limit = MOST_BYTES
-        self._kept: list[Any] = []
+        self._kept: list[_Buffer] = []
 
     def take(self, size: int) -> Any:
         if not LEAST_BYTES <= size <= self.limit:
             return memoryview(_allocate(size))
         for kept in self._kept:
-            if size <= len(kept) <= size + size // 8 and sys.getrefcount(kept) == UNUSED:
-                return memoryview(kept)[:size]
-        self._kept.append(_allocate(size))
-        while len(self._kept) > MOST_BUFFERS or sum(map(len, self._kept)) > self.limit:
+            if size <= kept.size <= size + size // 8 and (view := kept.lend(size)) is not None:
+                return view
+        self._kept.append(_Buffer(size))
+        while len(self._kept) > MOST_BUFFERS or sum(kept.size for kept in self._kept) > self.limit:
             del self._kept[0]
-        return memoryview(self._kept[-1])
+        return self._kept[-1].lend(size)
 
     def clear(self) -> None:
         self._kept.clear()

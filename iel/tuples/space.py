@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iel.tuples.records import SMALL_BYTES, GetNote, Saved, TupleId
-from iel.tuples.store import Entry, Store, Waiter
+from iel.tuples.store import Entry, Shelved, Store, Waiter
 from iel.workflow.tasks import CLOSED, Key
 
 Place = tuple[Key, int, str]  # A task, one of its ranks, and a tag.
@@ -70,6 +70,7 @@ class Space:
         self.answers: list[Answer] = []
         self.gained: list[str] = []  # Tags at which a kernel may now find its input.
         self.retired: list[Saved] = []  # Copies on disk that only a changed workflow could need.
+        self.freed: list[Shelved] = []  # Only what is in `answers` can still need these.
         self.next_order = 0
         self._unit_of = unit_of
 
@@ -91,7 +92,10 @@ class Space:
         if (entry := account.puts.get(name)) is None:
             entry = account.puts[name] = Entry(name, owner=account)
         entry.void = False
-        if not (entry.taken and entry.exists):
+        if entry.taken and entry.exists:
+            self.free(frames)
+        else:
+            self._unload(entry)
             entry.frames, entry.shape, entry.nbytes, entry.order = frames, shape, nbytes, self.next_order
             self.next_order += 1
             self._wake(name)
@@ -153,7 +157,7 @@ class Space:
         if remove:
             entry.taken = True
             if entry.saved is not None:
-                entry.frames = None
+                self._unload(entry)
         else:
             entry.add_reader(account)
         got = Got(task, rank, entry, remove)
@@ -269,7 +273,7 @@ class Space:
                 self.gained.append(entry.id.tag)
             entry.held = False
             if entry.taken and entry.saved is not None:
-                entry.frames = None
+                self._unload(entry)
             self._retire_if_spent(entry)
             self._wake(entry.id)
         for got in account.gets:
@@ -320,6 +324,8 @@ class Space:
                 entry.taken = False
                 if entry.exists and not entry.void:
                     returned.setdefault(entry.id.tag, []).append(entry)
+                elif not entry.readers:
+                    self._unload(entry)
             else:
                 self._release(account, got)
         for tag, entries in returned.items():
@@ -336,11 +342,23 @@ class Space:
     def _retire_if_spent(self, entry: Entry) -> None:
         if entry.consumed and not entry.readers and (entry.owner is None or entry.nbytes > SMALL_BYTES):
             self._retire(entry)
+        elif not (entry.queued or entry.taken or entry.readers):  # It was withdrawn while it was being read.
+            self._unload(entry)
 
     def _retire(self, entry: Entry) -> None:
         if entry.saved is not None:
             self.retired.append(entry.saved)
-        entry.frames = entry.saved = None
+        entry.saved = None
+        self._unload(entry)
+
+    def _unload(self, entry: Entry) -> None:
+        self.free(entry.frames)
+        entry.frames = None
+
+    def free(self, frames: Any) -> None:
+        """Let go of a value. If the tuple servers hold it, they have to be told."""
+        if isinstance(frames, Shelved):
+            self.freed.append(frames)
 
     def drop(self, prefix: str) -> None:
         """Free the tuples of these tags, which no task can ask for any more."""

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from iel.tuples.space import Account
 
 
+class Shelved(Struct, eq=False):
+    """Stands for the frames of a tuple that the tuple servers hold, until they are told to free it."""
+
+    sizes: tuple[int, ...]  # Of its frames.
+    pieces: list[tuple[int, int, int]]  # In order: the server, the piece's number and its bytes.
+
+
 class Entry(Struct, eq=False):
     """One tuple. With neither frames nor a saved copy, it is a place kept for a put that is to be
     repeated.

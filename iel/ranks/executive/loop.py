@@ -60,7 +60,7 @@ class Executive:
         scheduler.ending = run.ending
         if run.after_crash:  # One task to a message, so that the journal names whichever crashes next.
             scheduler.batch_tasks = 1
-        shelves = self._shelves = Shelves(board, run.roles.servers, run.vault)
+        shelves = Shelves(board, run.roles.servers, run.vault)
         tuples = self._tuples = TupleServer(
             board.post.send, run.space, run.vault, shelves, run.recorder, tuple_memory(run.workflow)
         )
@@ -141,7 +141,7 @@ class Executive:
 
     def _step(self, busy: bool) -> None:
         now = self._clock()
-        if self._tuples.deadlines or self._shelves.unwanted:
+        if self._tuples.deadlines:
             self._tuples.expire(now)
         if self._finished:
             return

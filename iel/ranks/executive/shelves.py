@@ -1,38 +1,26 @@
 """Rank 0's dealings with the tuple servers. The values themselves never pass through it."""
 
 from collections.abc import Iterable, Sequence
-from weakref import finalize
-
-from msgspec import Struct
 
 from iel.journal.vault import Vault
 from iel.ranks.switchboard import Switchboard
 from iel.transport import messages as m
 from iel.tuples.records import IN_PIECES, Saved
-
-
-class Shelved(Struct, eq=False, weakref=True):
-    """Stands for a tuple's frames. When the tuple space lets go of it, the servers free the pieces."""
-
-    layout: m.Layout
+from iel.tuples.store import Shelved
 
 
 class Shelves:
+    """Tells the tuple servers which pieces to send, save and free."""
+
     def __init__(self, board: Switchboard, servers: Sequence[int], vault: Vault) -> None:
         self.servers = servers
         self._board, self._vault = board, vault
-        self.unwanted: list[m.Layout] = []
-
-    def note(self, layout: m.Layout) -> Shelved:
-        shelved = Shelved(layout)
-        finalize(shelved, self.unwanted.append, layout).atexit = False
-        return shelved
 
     def deliver(self, where: Shelved | Saved, client: int, ticket: int) -> None:
         send, offset = self._board.post.send, 0
         if isinstance(where, Shelved):
-            for server, number, size in where.layout.pieces:
-                send(server, m.Fetch([number], None, client, ticket, offset, where.layout.sizes))
+            for server, number, size in where.pieces:
+                send(server, m.Fetch([number], None, client, ticket, offset, where.sizes))
                 offset += size
             return
         for saved in where.pieces:  # Any server can read them, as the run folder is shared.
@@ -42,7 +30,7 @@ class Shelves:
 
     def save(self, tuples: list[Shelved]) -> list[Saved | None]:
         """The servers write at the same time, and this waits for them all."""
-        asked = _by_server(shelved.layout for shelved in tuples)
+        asked = _by_server(tuples)
         for server, numbers in asked.items():
             self._board.post.send(server, m.Save(numbers))
         places: dict[int, Saved | None] = {}
@@ -51,17 +39,15 @@ class Shelves:
                 assert isinstance(stored, m.Stored)
                 places.update(zip(asked.pop(server), stored.saved, strict=True))
         found: list[Saved | None] = []
-        for layout in (shelved.layout for shelved in tuples):
-            pieces = tuple(saved for _, number, _ in layout.pieces if (saved := places.get(number)))
-            is_whole = len(pieces) == len(layout.pieces)
-            found.append(Saved(IN_PIECES, 0, layout.sizes, 0, pieces) if is_whole else None)
+        for shelved in tuples:
+            pieces = tuple(saved for _, number, _ in shelved.pieces if (saved := places.get(number)))
+            is_whole = len(pieces) == len(shelved.pieces)
+            found.append(Saved(IN_PIECES, 0, shelved.sizes, 0, pieces) if is_whole else None)
         return found
 
-    def discard_unwanted(self) -> None:
-        if self.unwanted:
-            layouts = [self.unwanted.pop() for _ in range(len(self.unwanted))]
-            for server, numbers in _by_server(layouts).items():
-                self._board.post.send(server, m.Discard(numbers))
+    def discard(self, tuples: list[Shelved]) -> None:
+        for server, numbers in _by_server(tuples).items():
+            self._board.post.send(server, m.Discard(numbers))
 
     def release(self, spent: list[Saved]) -> None:
         """Each file is deleted by the rank that writes it."""
@@ -73,9 +59,9 @@ class Shelves:
             self._board.post.send(self.servers[writer - 1], m.Release(pieces))
 
 
-def _by_server(layouts: Iterable[m.Layout]) -> dict[int, list[int]]:
+def _by_server(tuples: Iterable[Shelved]) -> dict[int, list[int]]:
     numbers: dict[int, list[int]] = {}
-    for layout in layouts:
-        for server, number, _ in layout.pieces:
+    for shelved in tuples:
+        for server, number, _ in shelved.pieces:
             numbers.setdefault(server, []).append(number)
     return numbers

@@ -10,13 +10,13 @@ from heapq import heapify, heappop, heappush
 from iel.devices.allotment import granted_memory
 from iel.journal.records import Committed, Leased
 from iel.journal.vault import Vault
-from iel.ranks.executive.shelves import Shelved, Shelves
+from iel.ranks.executive.shelves import Shelves
 from iel.ranks.recorder import Recorder
 from iel.transport.messages import AskRoom, Frames, Get, Message, Put, Reply
 from iel.tuples.crowding import Crowding
 from iel.tuples.records import PutNote
 from iel.tuples.space import Answer, Space
-from iel.tuples.store import Entry, Waiter
+from iel.tuples.store import Entry, Shelved, Waiter
 from iel.workflow.records import Workflow
 from iel.workflow.tasks import CLOSED, Key
 
@@ -50,7 +50,7 @@ class TupleServer:
 
     def put(self, source: int, message: Put, frames: Frames) -> None:
         place = (message.task, message.rank, message.tag)
-        held = frames if message.layout is None else self._shelves.note(message.layout)
+        held = frames if message.layout is None else Shelved(message.layout.sizes, message.layout.pieces)
         entry = self.space.put(place, held, message.shape, message.nbytes, message.declared)
         if self._crowding.is_used:
             self._crowding.arrived(source, message.tag)
@@ -60,7 +60,7 @@ class TupleServer:
 
     def refuse(self, message: Put) -> None:
         if message.layout is not None:
-            self._shelves.note(message.layout)  # Nothing holds on to it, so its pieces are freed.
+            self.space.free(Shelved(message.layout.sizes, message.layout.pieces))
 
     def block(self, waiter: Waiter) -> None:
         """Note a wait for something other than a tuple, so that it shows in the status and in a stall."""
@@ -116,6 +116,9 @@ class TupleServer:
             else:
                 self._deliver(answer, rank, ticket)
         answers.clear()
+        if self.space.freed:  # Only now, since a server must be asked for a piece before it frees it.
+            self._shelves.discard(self.space.freed)
+            self.space.freed.clear()
         for waiter in self._crowding.allow() if self._crowding.is_used else ():
             self.blocked.pop((waiter.client[0], waiter.task), None)
             self._send(waiter.client[0], Reply(waiter.client[1]), ())
@@ -153,7 +156,6 @@ class TupleServer:
                 self._recorder.journal.error = error
 
     def expire(self, now: float) -> None:
-        self._shelves.discard_unwanted()
         while self.deadlines and self.deadlines[0][0] <= now:
             if waiter := self.space.store.waiters.get(heappop(self.deadlines)[1]):
                 self.space.store.forget(waiter)
