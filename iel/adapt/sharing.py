@@ -38,6 +38,7 @@ def share_energy(
     A reading's power is even over its span. Readings lie within the two times, and do not overlap.
     Where there is none, `model` gives the watts from the weight in use.
     """
+    end = max(start, end)
     changes: defaultdict[float, int] = defaultdict(int, {start: 0, end: 0})
     spans = [(min(max(use.start, start), end), min(max(use.end, use.start, start), end)) for use in uses]
     for (first, last), use in zip(spans, uses, strict=True):

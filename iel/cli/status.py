@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from time import time
 
 import msgspec
 
@@ -41,13 +40,14 @@ def run(options: argparse.Namespace) -> int:
         found.update()
     print("\n".join(describe(found.summary())[:-1]))
     if options.all or total <= TASKS_LISTED:
-        _print_tasks(list(found.tasks()))
+        _print_tasks(list(found.tasks()), found.now())
     else:
         pending = (
             (task for task in found.tasks() if task.state == "pending") if total <= HISTORY_TASKS else ()
         )
         _print_tasks(
-            list(islice({task.id: task for task in [*found.running(), *islice(pending, 10)]}.values(), 200))
+            list(islice({task.id: task for task in [*found.running(), *islice(pending, 10)]}.values(), 200)),
+            found.now(),
         )
         print(f"List all {total:,} tasks with --all.")
     return Exit.SUCCESS
@@ -68,7 +68,7 @@ def _write_json(found: Run) -> None:
     out.write(b"]}\n")
 
 
-def _print_tasks(tasks: list[TaskStatus]) -> None:
+def _print_tasks(tasks: list[TaskStatus], now: float) -> None:
     if not tasks:
         return
     kernels = any(task.device for task in tasks)
@@ -81,11 +81,11 @@ def _print_tasks(tasks: list[TaskStatus]) -> None:
         *(["device", "predicted", "measured"] if kernels else []),
         "detail",
     ]
-    print_table(header, (_row(task, kernels) for task in tasks))
+    print_table(header, (_row(task, kernels, now) for task in tasks))
 
 
-def _row(task: TaskStatus, kernels: bool) -> list[str]:
-    end = time() if task.state == "running" else task.end
+def _row(task: TaskStatus, kernels: bool, now: float) -> list[str]:
+    end = now if task.state == "running" else task.end
     row = [task.id, task.state, _ranks(task.ranks), _time(end - task.start if end and task.start else None)]
     row.append(show_energy(task.joules, task.energy))
     if kernels:

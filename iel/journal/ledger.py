@@ -78,7 +78,7 @@ class Ledger:
             self._running[record.task] = record
             self._end = max(self._end, record.time)
         elif isinstance(record, Finished):
-            self._end = record.time
+            self._end = max(self._end, record.time)
         elif isinstance(record, Found):
             self._devices = record.devices
         elif isinstance(record, Spent):
@@ -118,11 +118,11 @@ class Ledger:
                 and (key.group, key.step) in self._earlier.steps
                 and key not in self._earlier.tasks
             ):
-                self._sharers.setdefault((key.group, key.step), {})[key] = end - start
+                self._sharers.setdefault((key.group, key.step), {})[key] = max(end - start, 0.0)
             return
         if self._running:
             self._running.pop(key, None)
-        self._previous = record
+        self._previous = record if end >= start else None  # Old journals follow a clock that can be set back.
         if previous is not None and start == previous.end and record.ranks == previous.ranks:
             stint = self._stints[-1]
             same_step = key.step == stint.task.step and key.group == stint.task.group

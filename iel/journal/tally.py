@@ -126,7 +126,7 @@ class Tally:
                 self.plans.append(record)
             case Finished():
                 self.finished = record
-                self.last_time = record.time
+                self.last_time = max(self.last_time, record.time)
             case EnergyLine():
                 if warning := self.power.add(record):
                     self.notes.append(warning)
@@ -142,13 +142,14 @@ class Tally:
         totals = self._totals[batch.first.group][batch.first.step]
         self.running.pop(batch.first, None)
         totals.done += batch.tasks
-        totals.seconds += batch.seconds
+        seconds = max(batch.seconds, 0.0)
+        totals.seconds += seconds
         if batch.result != NO_RESULT:
             totals.result = batch.result
         if self._reused_left:
             self._reused_left -= batch.tasks
         else:
-            self.busy_seconds += batch.seconds
+            self.busy_seconds += seconds
         self.last_time = max(self.last_time, batch.end)
 
     def add_ended(self, record: Ended) -> None:
@@ -178,7 +179,7 @@ class Tally:
             if len(self.failures) < FAILURES_KEPT:
                 self.failures.append(record)
         if record.start is not None and record.end is not None:
-            seconds = record.end - record.start
+            seconds = max(record.end - record.start, 0.0)  # Old journals follow a clock that can be set back.
             totals.seconds += seconds
             if self._reused_left:  # They open the journal, and kept this launch's workers from nothing.
                 self._reused_left -= 1

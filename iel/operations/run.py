@@ -107,7 +107,7 @@ def run_as_rank(
         from iel.operations.summary import print_summary, summarise
 
         if report != "none":
-            print_summary(summarise(folder, tally, alive=False), report == "json")
+            print_summary(summarise(folder, tally), report == "json")
 
     job = Job(prepare, refuse, conclude, functions, quiet=report == "none")
     return int(run_job(world if comm is None else comm, job))

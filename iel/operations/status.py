@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from time import time
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from iel.journal.holder import live_holder
+from iel.journal.holder import Holder, live_holder
 from iel.journal.ledger import Account, Ledger
 from iel.journal.reader import Reader
 from iel.journal.records import NO_RESULT, Ended, Launched, Skipped, Span, Started, Submitted, Timing, Tried
@@ -60,7 +59,7 @@ class Run:
         self._with_history = history
         self._tally: Tally | None = None
         self._history = History(())
-        self._alive = False
+        self._holder: Holder | None = None
         self._with_energy = energy
         self._ledger: Ledger | None = None
         self._account: Account | None = None
@@ -69,10 +68,14 @@ class Run:
         """Read what is new. Returns whether the run has begun."""
         self._read()
         if self._tally is not None and self._tally.finished is None:
-            self._alive = live_holder(self.folder) is not None
-            if not self._alive:
+            self._holder = live_holder(self.folder)
+            if self._holder is None:
                 self._read()  # It may have finished in between.
         return self._tally is not None
+
+    def note_death(self) -> None:
+        """The caller has seen the job end, which other hosts could tell only a minute later."""
+        self._holder = self._account = None
 
     def _read(self) -> None:
         self._account = None
@@ -97,14 +100,20 @@ class Run:
 
     @property
     def is_live(self) -> bool:
-        return self._alive and self.tally.finished is None
+        return self._holder is not None and self.tally.finished is None
+
+    def now(self) -> float:
+        """The present on the run's own clock, which this host's may not agree with, or else the run's end."""
+        if self._holder is None or not self.is_live:
+            return self.tally.last_time
+        return max(self._holder.now(), self.tally.last_time)
 
     def summary(self) -> Summary:
-        return summarise(self.folder, self.tally, self._alive, self._energy())
+        return summarise(self.folder, self.tally, self.now() if self.is_live else None, self._energy())
 
     def _energy(self) -> Account | None:
         if self._account is None and self._ledger is not None:
-            self._account = self._ledger.account(time() if self.is_live else None)
+            self._account = self._ledger.account(self.now() if self.is_live else None)
         return self._account
 
     def running(self) -> list[TaskStatus]:

@@ -14,6 +14,6 @@ def stop(run_dir: Path, wait: bool) -> bool:
     holder = live_holder(run_dir)
     if holder is not None:
         stop_path(run_dir).touch()
-    while wait and holder is not None and live_holder(run_dir) == holder:
+    while wait and holder is not None and holder.is_same(live_holder(run_dir)):
         time.sleep(POLL_SECONDS)
     return holder is not None

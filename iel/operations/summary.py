@@ -4,7 +4,6 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from time import time
 from typing import Literal
 
 import msgspec
@@ -76,10 +75,13 @@ class Summary(Struct):
     tuples: list[TagSummary] = []  # The first tags that hold any.
 
 
-def summarise(run_dir: Path, tally: Tally, alive: bool, account: Account | None = None) -> Summary:
+def summarise(
+    run_dir: Path, tally: Tally, now: float | None = None, account: Account | None = None
+) -> Summary:
+    """Give `now`, on the run's clock, for a run that is live."""
     launched, groups = tally.launched, tally.launched.groups
-    state: State = tally.finished.state if tally.finished else "running" if alive else "interrupted"
-    end = time() if state == "running" else tally.last_time
+    state: State = tally.finished.state if tally.finished else "interrupted" if now is None else "running"
+    end = tally.last_time if now is None else now
     running = tally.running.values() if state == "running" else ()
     counts = {
         key: sum(getattr(totals, key) for totals in tally.modules.values())

@@ -21,6 +21,7 @@ from iel.ranks.handing import give
 from iel.ranks.switchboard import EXECUTIVE, Handler, Switchboard
 from iel.transport.messages import Admitted, Frames, Hello, Inventory, Setup, Stop
 from iel.transport.post import Post
+from iel.workflow import clock
 from iel.workflow.collection import no_collection
 from iel.workflow.errors import Exit, InputError
 from iel.workflow.records import Workflow
@@ -72,6 +73,8 @@ def _play(board: Switchboard, job: Job) -> None:
         board.exit_code = setup.code
         return
     assert isinstance(setup, Setup)
+    is_beside = setup.hosts[post.rank] == setup.hosts[EXECUTIVE]
+    clock.adopt(setup.time, setup.clock_offset if is_beside else None)
     run_dir = Path(os.fsdecode(setup.run_dir))
     if run is not None:
         board.conclude = lambda: _conclude(board, job, run)
@@ -210,9 +213,10 @@ def _lead(board: Switchboard, job: Job) -> "Opened | None":
         roles.servers,
         run.vault.first,
         roles.meter_readers(),
+        clock_offset=clock.offset(),
     )
     for rank in range(post.size):
-        post.send(rank, setup, [pickled])
+        post.send(rank, replace(setup, time=clock.now()), [pickled])
     announce = (lambda text: None) if job.quiet else board.say
     announce(f"{workflow.name}: running in {run.folder}")
     post.buffers.limit = min(post.buffers.limit, tuple_memory(workflow) // 4)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import monotonic, time
+from time import monotonic
 
 import msgspec
 
@@ -18,6 +18,7 @@ from iel.journal.energy import EnergyLine, Metered, MeterFailed, Modelled
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
 from iel.transport.launchers import search_path, without_job
 from iel.transport.messages import Frames, LastReading, MetersRead, Remark
+from iel.workflow import clock
 from iel.workflow.errors import InputError
 from iel.workflow.metering import Meters
 from iel.workflow.power import DEFAULT_CPU, DEFAULT_GPU
@@ -69,11 +70,10 @@ class Sampler:
         self._has_nvml = meters.nvml and self._granted != []
         self._is_whole = meters.command is not None
         self._cpu = DEFAULT_CPU
-        self._offset = time() - monotonic()  # Readings stay in order even if the host's clock is set.
         # A task on this rank may change the environment.
         env = without_job(os.environ) | {"PATH": search_path()} if self._is_whole else {}
         meter = host_meter(meters, folder, env)
-        self._own = None if meter is None else Gauge(meter, self._clock)
+        self._own = None if meter is None else Gauge(meter, clock.now)
         self._gpus: list[Gauge] = []
         self._gpu_joules = 0.0  # Since the host's last reading.
         self._failing: set[tuple[str, str | None]] = set()
@@ -119,9 +119,6 @@ class Sampler:
         if self._own is not None:
             self._own.meter.close()
 
-    def _clock(self) -> float:
-        return monotonic() + self._offset
-
     def _run(self) -> None:
         began = due = monotonic()
         self._sample()
@@ -151,9 +148,9 @@ class Sampler:
             known = self._calibration(GpuCalibration, gpu.hardware)
             models[gpu.gpu] = known.model if known else DEFAULT_GPU
             if gpu.has_meter:
-                self._gpus.append(Gauge(gpu, self._clock))
+                self._gpus.append(Gauge(gpu, clock.now))
             elif known and known.network:
-                self._gpus.append(Gauge(ModelledGpu(gpu, known.network.watts), self._clock))
+                self._gpus.append(Gauge(ModelledGpu(gpu, known.network.watts), clock.now))
         self._lines.append(Modelled(self._host, self._cpu, models, self._is_whole, self._own is not None))
         for gauge in self._gpus:
             self._read(gauge, False)

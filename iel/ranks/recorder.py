@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from operator import attrgetter, sub
-from time import time
 
 import msgspec
 
@@ -22,6 +21,7 @@ from iel.journal.records import (
 )
 from iel.journal.tally import Tally
 from iel.journal.writer import Journal
+from iel.workflow import clock
 from iel.workflow.records import Given, Group
 from iel.workflow.tasks import Key
 
@@ -112,7 +112,7 @@ class Recorder:
                 kept.append((record, self._groups[record.task.group].given.get(record.task)))
 
     def note(self, text: str) -> None:
-        self.add(Noted(time(), text))
+        self.add(Noted(clock.now(), text))
 
     def _topics(self, keys: list[Key]) -> set[Hashable]:
         """What `iel.results` and a search's conclusion will ask for."""

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from iel.journal.holder import TakenOver
 from iel.transport.messages import Frames, Halt, Lost, Stop
 from iel.transport.waiting import wait_until
 from iel.workflow.errors import Exit
@@ -79,6 +80,9 @@ class Switchboard:
         import traceback
 
         error = sys.exception()
+        if isinstance(error, TakenOver):
+            self.say(f"iel: {error}. This job ends here.")
+            self.abort(Exit.STOPPED)
         cause = f"{error.strerror or error}." if isinstance(error, OSError) else f"\n{traceback.format_exc()}"
         self.say(f"iel: rank {self.post.rank} cannot go on: {cause}")
         self.abort(Exit.FAILED)

@@ -31,15 +31,21 @@ class Measured:
     def add_several(self, module: str, seconds: list[float]) -> None:
         """Moving averages forget all but the last few."""
         if len(seconds) > REMEMBERED:
-            self.shortest[module] = min(self.shortest.get(module, math.inf), min(seconds))
+            self.shortest[module] = min(self.shortest.get(module, math.inf), _sound(min(seconds)))
         for each in seconds[-REMEMBERED:]:
             self.add(module, each)
 
     def add(self, module: str, seconds: float) -> None:
+        seconds = _sound(seconds)
         self.by_module[module] = 0.75 * self.by_module.get(module, seconds) + 0.25 * seconds
         if seconds < self.shortest.get(module, math.inf):
             self.shortest[module] = seconds
         self.overall = seconds if self.overall is None else 0.9 * self.overall + 0.1 * seconds
+
+
+def _sound(seconds: float) -> float:
+    """The scheduler divides by durations and counts them down, so one that cannot be true counts as 0."""
+    return seconds if 0 <= seconds < math.inf else 0.0
 
 
 class CriticalPath:

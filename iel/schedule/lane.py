@@ -248,7 +248,7 @@ class Lane:
                 each += BATCH_SECONDS
             if batch and each > seconds:
                 break
-            taken = work.copies[work.first : work.first + (min(room, int(seconds / each)) or 1)]
+            taken = work.copies[work.first : work.first + max(1, min(room, int(seconds / each)))]
             work.first += len(taken)
             if work.first == len(work.copies):
                 heappop(heap)

@@ -28,7 +28,8 @@ class _Buffer:
             return None
         self._loan = memoryview(self._memory)
         # Views of a view bypass it, and NumPy may keep only a view's `obj`. Both keep this exporter alive.
-        return memoryview(MPI.buffer.frombuffer(self._loan))[:size]
+        exporter: Any = MPI.buffer.frombuffer(self._loan)
+        return memoryview(exporter)[:size]
 
 
 class Buffers:

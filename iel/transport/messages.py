@@ -39,6 +39,7 @@ class Setup(Base):
     first_segment: int = 0  # Of this launch's files of tuples.
     meters: dict[int, list[str]] = {}  # The ranks that read their host's meters, with its GPUs.
     time: float = 0.0  # On rank 0's clock, which the others take for their own.
+    clock_offset: float = 0.0  # With this, those on its host do so exactly.
 
 
 class Halt(Base):
@@ -56,6 +57,12 @@ class Lost(Base):
 class Stop(Base):
     code: int
     abrupt: bool = False  # Leave without finalizing MPI, which would wait for ranks that cannot come.
+
+
+class Leaving(Base):
+    """Before an abort, a rank that can still answer asks for time to write what calls have left open."""
+
+    ready: bool
 
 
 # Between the executive and a worker.
@@ -380,6 +387,7 @@ Message = (
     | Halt
     | Lost
     | Stop
+    | Leaving
     | Checkpoint
     | Remark
     | LastReading

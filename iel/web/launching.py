@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from iel.formats.planfile import write_plan
 from iel.formats.workflow.load import read_setting
+from iel.journal.birth import Birth, birth_of, is_alive
 from iel.journal.folder import make_run_dir
 from iel.operations import submit
 from iel.operations.batch_script import Booking, System
@@ -66,14 +67,13 @@ class Launch(Struct, frozen=True):
     host: str | None = None
     pid: int | None = None
     job: str | None = None
+    birth: Birth | None = None
 
     def process(self) -> psutil.Process | None:
-        """The `iel run` that was started, while it lives. A process that began later only has its number."""
-        if self.pid is not None and self.host == socket.gethostname():
+        """The `iel run` that was started, while it lives."""
+        if self.pid and self.host == socket.gethostname() and is_alive(self.pid, self.birth, self.time):
             with suppress(psutil.Error):
-                process = psutil.Process(self.pid)
-                if abs(process.create_time() - self.time) < 5 and process.status() != psutil.STATUS_ZOMBIE:
-                    return process
+                return psutil.Process(self.pid)
         return None
 
 
@@ -168,8 +168,9 @@ def _start_here(order: Order, folder: Path, resume: bool) -> None:
             stderr=log,
             start_new_session=True,
         )
+    birth = birth_of(process.pid)
     Thread(target=process.wait, daemon=True).start()
-    _record(folder, Launch(VERSION, began, order, socket.gethostname(), process.pid))
+    _record(folder, Launch(VERSION, began, order, socket.gethostname(), process.pid, birth=birth))
 
 
 def _record(folder: Path, launched: Launch) -> None:

@@ -1,7 +1,6 @@
 """One look at a run, as its page shows it."""
 
 from collections import Counter
-from time import time
 
 from msgspec import Struct, field
 
@@ -81,7 +80,7 @@ def _group_states(tasks: list[TaskStatus]) -> dict[str, str]:
 
 def _timeline(run: Run, tasks: list[TaskStatus]) -> Markup:
     """Of the last launch. The report has the earlier ones too."""
-    launched, now = run.tally.launched, time() if run.is_live else run.tally.last_time
+    launched, now = run.tally.launched, run.now()
     bars = [
         Bar(
             f"rank {rank}",

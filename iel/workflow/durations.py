@@ -20,7 +20,7 @@ def read_seconds(value: object) -> float | None:
 
 def show_seconds(seconds: float) -> str:
     if seconds < 0.001:
-        return f"{seconds * 1e6:.0f} us"
+        return f"{max(seconds, 0) * 1e6:.0f} us"
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     if seconds < 59.95:

@@ -18,7 +18,7 @@ def binned(loads: Iterable[Load], seconds: float) -> dict[str, list[float]]:
     for kind, start, end, amount in loads:
         own = changes.get(kind) or changes.setdefault(kind, [0.0] * (BINS + 2))
         for time, change in ((start, amount), (end, -amount)):
-            part, share = divmod(min(time / seconds, 1.0) * BINS, 1)
+            part, share = divmod(min(max(time / seconds, 0.0), 1.0) * BINS, 1)
             own[int(part)] += change * (1 - share)
             own[int(part) + 1] += change * share
     return {kind: list(accumulate(own))[:BINS] for kind, own in changes.items()}

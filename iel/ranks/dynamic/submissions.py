@@ -1,7 +1,6 @@
 """Work that arrives during a run, by `iel.submit` or `iel add`."""
 
 from collections.abc import Callable, Iterable
-from time import time
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +16,7 @@ from iel.schedule.families import Child, Families
 from iel.schedule.scheduler import Scheduler
 from iel.schedule.submitted import submitted_shape
 from iel.transport.messages import Reply, Submit
+from iel.workflow import clock
 from iel.workflow.errors import suggest
 from iel.workflow.records import Priority
 from iel.workflow.sweep import Point
@@ -118,7 +118,7 @@ class Submissions:
         mark, child = self.families.find(parent, likeness)
         if child is None:
             key = Key(len(self._groups) - 1, self._number, 0, self._steps[module], 0)
-            line = Submitted(key, values, time(), mark, parent, pickled, priority)
+            line = Submitted(key, values, clock.now(), mark, parent, pickled, priority)
             self._run.recorder.add(line)
             child = self._adopt(line)
         self.families.wake(child)

@@ -50,6 +50,7 @@ class VariantChoices:
                 record.variant is not None
                 and record.start
                 and record.end
+                and record.end >= record.start
                 and not self._step_is_sampled(record)
             ):
                 by_module.setdefault(self._run.workflow.step_of(record.task).module, []).append(record)

@@ -24,6 +24,7 @@ from iel.schedule import instructions as do
 from iel.schedule.scheduler import Scheduler
 from iel.transport import messages as m
 from iel.transport.messages import Frames
+from iel.workflow.clock import now as run_time
 
 if TYPE_CHECKING:
     from iel.ranks.dynamic.adapting import Adapting
@@ -41,7 +42,7 @@ class Executive:
         run: Opened,
         say: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
-        wall_clock: Callable[[], float] = time.time,
+        wall_clock: Callable[[], float] = run_time,
     ) -> None:
         self._post, self._run, self._say = board.post, run, say
         self._clock, self._wall_clock = clock, wall_clock
@@ -114,6 +115,7 @@ class Executive:
             self._adapting.look(clock(), stuck=False)
 
     def _on_event(self, handler: Handler, source: int, message: m.Message, frames: Frames) -> None:
+        self._run.hold.check()
         self._changed = True
         handler(source, message, frames)
 
@@ -256,6 +258,7 @@ class Executive:
         self._advance(now)
 
     def _tick(self, now: float) -> None:
+        self._run.hold.check()
         self._next_tick = now + TICK_SECONDS
         self._changed = True
         for flight in self._stopping.ring(now):

@@ -1,7 +1,6 @@
 """How work comes back from workers: by their reports, or without one from a rank that is stuck or dead."""
 
 from collections.abc import Callable
-from time import time
 
 from iel.journal.records import Ended, Span
 from iel.ranks.executive.endings import Endings
@@ -13,6 +12,7 @@ from iel.ranks.recorder import decode_ended
 from iel.schedule.instructions import Admit
 from iel.schedule.scheduler import Scheduler
 from iel.transport.messages import Fault, Frames, Lost, Report
+from iel.workflow import clock
 from iel.workflow.tasks import task_id
 
 
@@ -88,7 +88,7 @@ class Reports:
             self._scheduler.returned(report.returned)
 
     def _merged(self, flight: Flight) -> Ended:
-        return flight.merge(time(), self._run.attempts.of(flight.current))
+        return flight.merge(clock.now(), self._run.attempts.of(flight.current))
 
     def _end(self, flight: Flight, record: Ended) -> None:
         if record.state == "done" or not flight.cut:
@@ -114,7 +114,7 @@ class Reports:
         tasks, records = flight.outstanding, []
         if tasks:
             record = Ended(
-                tasks[0], flight.began, time(), [rank], "failed", logs=[Span(rank, flight.silent[rank])]
+                tasks[0], flight.began, clock.now(), [rank], "failed", logs=[Span(rank, flight.silent[rank])]
             )
             record.error = f"rank {rank} of the job died while it ran"
             attempt = self._run.attempts.of(tasks[0])

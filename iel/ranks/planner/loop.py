@@ -5,7 +5,6 @@ It only advises. The executive decides, and journals the decision.
 
 from collections import Counter
 from pathlib import Path
-from time import time
 
 from iel.cost.library import Library
 from iel.journal.records import Ended, Found, Noted, Planned, Record, Skipped, Started, decode, encode
@@ -19,6 +18,7 @@ from iel.ranks.planner.pricing import Priced, Pricer
 from iel.ranks.planner.solving import Solver
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
 from iel.transport.messages import Admitted, Advice, Frames, Happened, Inventory, Setup
+from iel.workflow import clock
 from iel.workflow.device import Device
 from iel.workflow.errors import InputError
 from iel.workflow.policy import Policy
@@ -50,7 +50,7 @@ class Planner:
         self._solver = Solver(self._policy, self._note)
         self._scouts = len(setup.scouts)  # Those that have yet to report.
         self._found: list[Device] = []
-        self._began = self._saved = self._turn = time()
+        self._began = self._saved = self._turn = clock.now()
 
         self._arrived: list[Key] = []  # Admitted since the last step.
         self._unanswered = 0
@@ -69,7 +69,7 @@ class Planner:
         board.steps.append(self._step)
 
     def _note(self, text: str) -> None:
-        self._lines.append(Noted(time(), text))
+        self._lines.append(Noted(clock.now(), text))
 
     def _open_library(self, run_dir: Path) -> Library:
         """An allocation is worth more than the models, so a run goes on without them."""
@@ -147,24 +147,24 @@ class Planner:
         return not after / RESIZED <= before <= after * RESIZED
 
     def _step(self, busy: bool) -> None:
-        if self._scouts or self._board.exit_code is not None or (busy and time() < self._turn):
+        if self._scouts or self._board.exit_code is not None or (busy and clock.now() < self._turn):
             return
         self._advise()
-        self._turn = time() + TURN_SECONDS
+        self._turn = clock.now() + TURN_SECONDS
 
     def _advise(self) -> None:
         if self._solver.prepare():  # Meanwhile the executive follows the plan that it has.
             self._reason, self._rested = "the search has been loaded", 0.0
             return
-        now = time()
+        now = clock.now()
         advice = Advice(0)
         arrived = self._take_arrivals()
         if device := self._monitor.overdue(now):
             self._want_if_open(f"a kernel on {device} is overdue")
         if self._reason and now >= self._rested:
             self._replan(self._reason, advice)
-            self._spent = (self._spent[1], time() - now)
-            self._reason, self._rested = None, time() + REST_FACTOR * min(self._spent)
+            self._spent = (self._spent[1], clock.now() - now)
+            self._reason, self._rested = None, clock.now() + REST_FACTOR * min(self._spent)
         else:
             for job in arrived:
                 self._place(job, advice, now)
@@ -215,7 +215,7 @@ class Planner:
         self._monitor.drift.clear()
         self._monitor.teach(everything=False)
         keys = sorted({*self._outlook.ahead(), *self._admitted})
-        priced = self._pricer.price(keys, self._monitor.moment(time()))
+        priced = self._pricer.price(keys, self._monitor.moment(clock.now()))
         self._assumed, self._starts = priced.jobs, 0
         self._has_choice |= any(len(job.devices) > 1 for job in priced.jobs.values())
         self._agenda = Agenda(self._policy.minimize == "energy")
@@ -226,7 +226,7 @@ class Planner:
         # Once the last kernel has started there is nothing to decide.
         if not (priced.keys if self._outlook.workflow.has_kernels else priced.graph.tasks):
             return
-        algorithm, front = self._solver.solve(priced.graph, time() - self._began, self._monitor.joules)
+        algorithm, front = self._solver.solve(priced.graph, clock.now() - self._began, self._monitor.joules)
         self._span = front.front[front.chosen].seconds
         if front.chosen < len(front.front) - 1:  # A deadline may rule out the most frugal plan.
             self._agenda = Agenda()
@@ -244,7 +244,7 @@ class Planner:
         self._lines.append(_record(reason, algorithm, priced, front))
 
     def _save(self) -> None:
-        self._saved = time()
+        self._saved = clock.now()
         self._monitor.teach(everything=True)
         try:
             self._library.save()
@@ -262,7 +262,7 @@ def _record(reason: str, algorithm: str, priced: Priced, front: Front) -> Planne
     stride = -(-len(plans) // PLANS_JOURNALLED)
     shown = sorted({*range(0, len(plans), stride), front.chosen, len(plans) - 1})
     return Planned(
-        time(),
+        clock.now(),
         reason,
         algorithm,
         len(priced.keys) or len(priced.graph.tasks),
