@@ -1,9 +1,9 @@
 """IEL runs a whole workflow inside one `mpiexec`. Importing it starts no MPI."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # Importing `typing` takes long enough for a Ctrl-C to land in it, with a traceback.
 if TYPE_CHECKING:
+    from typing import Any
+
     from iel.api.direct import intercomm, recv, send
     from iel.api.progress import Pruned, report
     from iel.api.submit import submit
@@ -49,7 +49,9 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in __all__:
         raise AttributeError(f"module 'iel' has no attribute {name!r}")
     plain = name.removeprefix("IEL_")

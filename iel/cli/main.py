@@ -1,15 +1,14 @@
 """Finds the subcommand and runs it. Only that subcommand's file is imported, so ranks start quickly."""
 
-import argparse
+# Until `main` has begun, Ctrl-C gives a traceback. So nothing is imported here that Python has not loaded.
+import _signal  # type: ignore[import-not-found]
 import os
 import sys
-from collections.abc import Sequence
-from importlib import import_module
-from io import TextIOWrapper
 
-from iel.cli.output import print_json
-from iel.workflow.collection import no_collection
-from iel.workflow.errors import Exit, InputError
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import argparse
+    from collections.abc import Sequence
 
 # Name, then its file in this package, which has `configure(parser)` and `run(options) -> int`.
 COMMANDS = {
@@ -41,7 +40,12 @@ COMMANDS = {
 }
 
 
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
+def parse(arguments: "Sequence[str]") -> "argparse.Namespace":
+    import argparse
+    from importlib import import_module
+
+    from iel.workflow.errors import Exit
+
     parser = argparse.ArgumentParser(prog="iel", description="Run a whole workflow inside one mpiexec.")
     parser.add_argument("--version", action="store_true", help="print the version")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
@@ -65,13 +69,32 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: "Sequence[str] | None" = None) -> int:
+    """Ctrl-C is held back while the command is loaded, and ignored once the process has only to exit."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGINT])
+    try:
+        return _run(sys.argv[1:] if arguments is None else arguments)
+    finally:
+        if arguments is None:
+            _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGINT])
+
+
+def _run(arguments: "Sequence[str]") -> int:
+    from io import TextIOWrapper
+
+    from iel.cli.output import print_json
+    from iel.workflow.collection import no_collection
+    from iel.workflow.errors import Exit, InputError
+
     for stream in (sys.stdout, sys.stderr):  # Batch jobs often have an ASCII locale, and names have accents.
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with no_collection():  # Imports make no garbage.
-        options = parse(sys.argv[1:] if arguments is None else arguments)
+        options = parse(arguments)
     try:
+        if "takes_interrupts" not in options:
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGINT])
         code = int(options.run(options))
         sys.stdout.flush()
         return code

@@ -1,6 +1,7 @@
 """Shows a run that this process launched: live on a terminal, and in a line now and then elsewhere."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def launch_and_watch(asked: Request, options: argparse.Namespace) -> int:
         for warning in checked.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         print(f"{workflow.name}: starting {count(ranks, 'rank')}", file=sys.stderr)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Until `launch` handles it.
     with _bars() if sys.stderr.isatty() and not options.quiet else _lines() as show:
         watch = (lambda run: None) if options.quiet else _with_notes(show)
         code, run = launch(request, workflow, ranks, watch)

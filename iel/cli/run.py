@@ -1,16 +1,18 @@
 """Run a workflow. Under mpiexec or srun this is one of its ranks; otherwise it starts mpiexec itself."""
 
 import argparse
+import os
+import signal
 import sys
 from pathlib import Path
 
 from iel.cli.output import add_json_flag
 from iel.cli.settings import add_workflow_arguments
-from iel.operations.run import Request, run_as_rank
+from iel.operations.run import Report, Request, run_as_rank
 from iel.transport.launchers import is_launched, launched_size
 from iel.workflow.collection import exit_quickly
 from iel.workflow.durations import read_walltime
-from iel.workflow.errors import InputError
+from iel.workflow.errors import Exit, InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_launcher_flag(parser)
     parser.add_argument("--relaunch", action="store_true", help=argparse.SUPPRESS)
     add_json_flag(parser)
+    parser.set_defaults(takes_interrupts=True)
 
 
 def add_launcher_flag(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,9 @@ def run(options: argparse.Namespace) -> int:
         options.launcher,
     )
     if not is_launched():
+        # Until there is a job, Ctrl-C has nothing to undo. An exception could get lost inside an import.
+        signal.signal(signal.SIGINT, lambda number, frame: os._exit(Exit.STOPPED))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         from iel.cli.progress import launch_and_watch
 
         return launch_and_watch(request, options)
@@ -60,7 +66,9 @@ def run(options: argparse.Namespace) -> int:
         )
     del sys.argv[1:]  # A called script may parse them.
     exit_quickly()
-    return run_as_rank(request, {}, report="none" if options.quiet else "json" if options.json else "text")
+    signal.signal(signal.SIGINT, lambda number, frame: None)  # For when the run no longer handles it.
+    report: Report = "none" if options.quiet else "json" if options.json else "text"
+    return run_as_rank(request, {}, report=report, owns_process=True)
 
 
 def duration(text: str) -> float:

@@ -1,29 +1,25 @@
 """Starts `mpiexec` for a workflow, and watches over it."""
 
-import ctypes
+import math
 import os
-import signal
-import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from time import monotonic
 
-from iel.journal.folder import journal_path, make_run_dir, stop_path
-from iel.journal.reader import Reader
+from iel.journal.folder import make_run_dir
 from iel.operations.run import Request
 from iel.operations.status import Run
+from iel.operations.supervision import Supervisor
 from iel.ranks.roles import needs_of, too_few
 from iel.transport.allocation import place, slots
 from iel.transport.launchers import mpiexec_words, named_launcher
 from iel.workflow.errors import Exit, InputError, Problem
 from iel.workflow.records import Call, Module, Variants, Workflow
 
-POLL_SECONDS = 0.2
 CRASHES_WITHOUT_PROGRESS = 3
-PR_SET_PDEATHSIG = 1
+CUTOFF_SECONDS = 2.0  # For the ranks to end the job themselves, when its time is up.
 
 
 def choose_ranks(workflow: Workflow, wanted: int | None) -> int:
@@ -100,19 +96,26 @@ def launch(
     words += [f"--set={setting}" for setting in request.settings]
     extra = ["--resume"] if request.resume else []
     furthest = setbacks = 0
-    with _Stopper(folder, on_signal) as stopper:
+    ending = request.walltime_ending()
+    # A rule can move the end of the run, and only the ranks learn of that.
+    is_fixed = all(response.do != "wall_time" for rule in workflow.rules for response in rule.responses)
+    cutoff = ending.cutoff if ending is not None and is_fixed else math.inf
+    with Supervisor(folder, on_signal, cutoff + CUTOFF_SECONDS) as supervisor:
         while True:
             left = (
                 []
                 if request.walltime is None
                 else [f"--walltime={max(0.01, request.asked + request.walltime - monotonic()):.2f}"]
             )
-            status, run = _run_job([*words, *extra, *left, "--", str(workflow.file)], folder, stopper, watch)
+            status, run = supervisor.run([*words, *extra, *left, "--", str(workflow.file)], watch)
+            is_over = (
+                supervisor.signals or supervisor.has_killed or status == Exit.STOPPED or monotonic() > cutoff
+            )
             if run is None:
-                return Exit.STOPPED if stopper.signals else Exit.BAD_INPUT, None
+                return Exit.STOPPED if is_over else Exit.BAD_INPUT, None
             tally = run.tally
             finished = tally.finished
-            if stopper.signals or status == Exit.STOPPED or (finished and not finished.starved):
+            if is_over or (finished and not finished.starved):
                 return finished.exit_code if finished else Exit.STOPPED, run
             progress = sum(totals.done + totals.failed for totals in tally.modules.values())
             setbacks = 0 if progress > furthest or tally.retries else setbacks + 1
@@ -122,80 +125,3 @@ def launch(
             cause = "Work is left that the stuck ranks would be needed for" if finished else "The job died"
             print(f"{cause}, so it is launched again.", file=sys.stderr)
             extra = ["--resume", "--relaunch"]
-
-
-class _Stopper(ExitStack):
-    """The first signal asks the run to stop, the second ends all grace, and the third kills the job.
-
-    The request goes through the run folder, since Open MPI's launcher kills its ranks on a signal.
-    """
-
-    def __init__(self, folder: Path, on_signal: Callable[[], None]) -> None:
-        super().__init__()
-        self.signals = 0
-        self.job: subprocess.Popen[bytes] | None = None
-        self._folder, self._tell = folder, on_signal
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # nohup is obeyed. A script's `&` ignores SIGINT too, but whoever then sends it means it.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                self.callback(signal.signal, number, signal.signal(number, self._on_signal))
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        self.signals += 1
-        self._tell()
-        if self.job is not None and self.signals > 1:
-            self.job.send_signal(signal.SIGINT if self.signals == 2 else signal.SIGKILL)
-
-    def pass_on(self) -> None:
-        if self.signals and self.job is not None:
-            try:
-                stop_path(self._folder).touch()
-            except OSError:
-                self.job.terminate()
-
-
-def _run_job(
-    words: list[str], folder: Path, stopper: _Stopper, watch: Callable[[Run], None]
-) -> tuple[int, Run | None]:
-    before = _launch_time(folder) if journal_path(folder).is_file() else None
-    run = Run(folder, history=False)
-
-    def has_begun() -> bool:
-        if not journal_path(folder).is_file() or (before is not None and _launch_time(folder) == before):
-            return False
-        return run.update()
-
-    # In a group of its own, the job hears of Ctrl-C only from here. It dies if this process is killed.
-    job = subprocess.Popen(
-        words, stdin=subprocess.DEVNULL, stdout=sys.stderr, process_group=0, preexec_fn=_die_with_parent
-    )
-    stopper.job = job
-    with job:
-        try:
-            began = False
-            while not _has_ended(job):
-                if began := run.update() if began else has_begun():
-                    stopper.pass_on()
-                    watch(run)
-        except BaseException:
-            job.terminate()
-            raise
-    return job.returncode, run if has_begun() else None
-
-
-def _launch_time(folder: Path) -> float:
-    launched = Reader(folder).launched()
-    return launched.time if launched else 0.0
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _has_ended(job: subprocess.Popen[bytes]) -> bool:
-    try:
-        job.wait(POLL_SECONDS)
-    except subprocess.TimeoutExpired:
-        return False
-    return True

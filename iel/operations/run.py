@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from iel.ranks.cutoff import Cutoff
 from iel.schedule.ending import Ending
 from iel.transport.allocation import slurm_end
 from iel.transport.start import start_mpi
@@ -63,6 +64,9 @@ class Request(Struct, frozen=True):
 
         return check(self.source, dict(map(read_setting, self.settings)))
 
+    def walltime_ending(self) -> Ending | None:
+        return None if self.walltime is None else Ending(self.asked + self.walltime, self.walltime)
+
     def ending(self) -> Ending | None:
         """The earlier of the walltime's end and that of Slurm's allocation."""
         lengths = [] if self.walltime is None else [self.walltime]
@@ -80,8 +84,15 @@ def run_as_rank(
     functions: dict[str, Callable[..., Any]],
     comm: Intracomm | None = None,
     report: Report = "text",
+    owns_process: bool = False,
 ) -> int:
-    """Collective. Only rank 0 reads the workflow, and only it reports."""
+    """Collective. Only rank 0 reads the workflow, and only it reports.
+
+    With `owns_process`, the caller exits next, and is made to if it takes too long.
+    """
+    cutoff = Cutoff() if owns_process else None
+    if cutoff is not None and (ending := asked.walltime_ending()) is not None:
+        cutoff.follow(ending)
     world = start_mpi()
     from iel.ranks.job import Job, run_job
 
@@ -109,7 +120,7 @@ def run_as_rank(
         if report != "none":
             print_summary(summarise(folder, tally), report == "json")
 
-    job = Job(prepare, refuse, conclude, functions, quiet=report == "none")
+    job = Job(prepare, refuse, conclude, functions, report == "none", cutoff)
     return int(run_job(world if comm is None else comm, job))
 
 

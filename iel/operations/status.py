@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -60,6 +61,7 @@ class Run:
         self._tally: Tally | None = None
         self._history = History(())
         self._holder: Holder | None = None
+        self.last_beat = 0.0  # The monotonic time at which `update` last found a new sign of life.
         self._with_energy = energy
         self._ledger: Ledger | None = None
         self._account: Account | None = None
@@ -68,7 +70,9 @@ class Run:
         """Read what is new. Returns whether the run has begun."""
         self._read()
         if self._tally is not None and self._tally.finished is None:
-            self._holder = live_holder(self.folder)
+            before, self._holder = self._holder, live_holder(self.folder)
+            if self._holder != before:
+                self.last_beat = monotonic()
             if self._holder is None:
                 self._read()  # It may have finished in between.
         return self._tally is not None

@@ -4,11 +4,13 @@ import gc
 import os
 import pickle
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
@@ -17,9 +19,13 @@ from msgspec.structs import replace
 
 from iel.devices.allotment import granted_gpus, granted_memory
 from iel.devices.topology import numa_node
+from iel.journal.folder import stop_path
+from iel.ranks.closing import bounded_exit, close, leave_abruptly
+from iel.ranks.cutoff import Cutoff
 from iel.ranks.handing import give
 from iel.ranks.switchboard import EXECUTIVE, Handler, Switchboard
-from iel.transport.messages import Admitted, Frames, Hello, Inventory, Setup, Stop
+from iel.schedule.ending import Ending
+from iel.transport.messages import Admitted, Frames, Hello, Inventory, Postponed, Setup, Stop
 from iel.transport.post import Post
 from iel.workflow import clock
 from iel.workflow.collection import no_collection
@@ -29,6 +35,8 @@ from iel.workflow.records import Workflow
 if TYPE_CHECKING:
     from iel.journal.tally import Tally
     from iel.ranks.opening import Opened, Terms
+
+DEAF_SECONDS = 15.0
 
 
 class Job(Struct, frozen=True):
@@ -41,19 +49,27 @@ class Job(Struct, frozen=True):
     conclude: Callable[[Path, "Tally"], None]
     functions: dict[str, Callable[..., Any]] = {}
     quiet: bool = False
+    cutoff: Cutoff | None = None
 
 
 def run_job(comm: MPI.Intracomm, job: Job) -> int:
     """Collective. Returns the exit code on every rank, unless ranks are stuck: then it aborts the job
     with it.
     """
-    board = Switchboard(Post(comm))
+    board = Switchboard(Post(comm), job.cutoff)
+    if (cutoff := job.cutoff) is not None:
+        cutoff.abort = board.give_up
+        board.handlers[Postponed] = lambda source, moved, frames: cutoff.follow(
+            Ending(monotonic() + moved.left, moved.length)
+        )
     with board.halting_on_signals():
         try:
-            _play(board, job)
+            with bounded_exit(board):
+                _play(board, job)
         except Exception:
             board.crash()
-        board.close()
+        close(board)
+    board.close()
     assert board.exit_code is not None
     return board.exit_code
 
@@ -77,21 +93,25 @@ def _play(board: Switchboard, job: Job) -> None:
     clock.adopt(setup.time, setup.clock_offset if is_beside else None)
     run_dir = Path(os.fsdecode(setup.run_dir))
     if run is not None:
-        board.conclude = lambda: _conclude(board, job, run)
+        board.conclude = lambda: _conclude_and_abort(board, job, run)
     only_leads = run is not None and post.rank not in (*setup.workers, setup.planner)
     workflow: Workflow = run.workflow if run is not None and only_leads else pickle.loads(frames[0])
     with _metering(board, workflow, setup):
         _take_roles(board, job, workflow, setup, run_dir)
-    if board.conclude is not None:
-        board.conclude()
+    if run is not None:
+        _conclude(board, job, run)
+
+
+def _conclude_and_abort(board: Switchboard, job: Job, run: "Opened") -> None:
+    """For a rank 0 that is itself stuck in a task."""
+    _conclude(board, job, run)
+    leave_abruptly(board)
 
 
 def _conclude(board: Switchboard, job: Job, run: "Opened") -> None:
     run.close()
     job.conclude(run.folder, run.recorder.tally)
     _learn(board, run)
-    if board.abrupt and not board.post.tolerant:
-        board.abort(board.exit_code or 0)
 
 
 def _learn(board: Switchboard, run: "Opened") -> None:
@@ -220,8 +240,46 @@ def _lead(board: Switchboard, job: Job) -> "Opened | None":
     announce = (lambda text: None) if job.quiet else board.say
     announce(f"{workflow.name}: running in {run.folder}")
     post.buffers.limit = min(post.buffers.limit, tuple_memory(workflow) // 4)
-    run.undo.callback(Executive(board, run, announce).close)
+    executive = Executive(board, run, announce)
+    run.undo.callback(executive.close)
+    if workflow.rules and job.cutoff is not None:
+        board.steps.append(_announcing_end(board, run))
+    run.undo.enter_context(_stoppable(board, run, lambda: executive.last_tick))
     return run
+
+
+def _announcing_end(board: Switchboard, run: "Opened") -> Callable[[bool], None]:
+    """A step that tells every rank when a rule has moved the end, at which each would abort the job."""
+    known = run.ending
+
+    def step(busy: bool) -> None:
+        nonlocal known
+        if run.ending is not known and (known := run.ending) is not None:
+            for rank in range(board.post.size):
+                board.post.send(rank, Postponed(known.time - monotonic(), known.length))
+
+    return step
+
+
+@contextmanager
+def _stoppable(board: Switchboard, run: "Opened", last_tick: Callable[[], float]) -> Iterator[None]:
+    """The executive may wait for a rank that never answers, and then cannot see that it is to stop."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(1.0) and board.exit_code is None:
+            is_deaf = monotonic() > max(began, last_tick()) + DEAF_SECONDS
+            if is_deaf and (board.signalled or stop_path(run.folder).exists()):
+                board.give_up(
+                    Exit.STOPPED, "the run is to stop, but it waits for a rank that does not answer"
+                )
+
+    began = monotonic()
+    threading.Thread(target=watch, name="iel-stopper", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def _pickle(workflow: Workflow) -> bytes:

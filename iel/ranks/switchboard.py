@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import sys
@@ -14,23 +15,28 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from iel.journal.holder import TakenOver
+from iel.ranks.leftovers import write_open_files
 from iel.transport.messages import Frames, Halt, Lost, Stop
 from iel.transport.waiting import wait_until
 from iel.workflow.errors import Exit
 
 if TYPE_CHECKING:
+    from iel.ranks.cutoff import Cutoff
     from iel.transport.post import Delivery, Post
 
 EXECUTIVE = 0
 HALTING = (signal.SIGINT, signal.SIGTERM)
 OUTPUT_SECONDS = 0.2  # For the launcher to pass on the last output before an abort kills it.
+ABORT_SECONDS = 1
+CONCLUDE_SECONDS = 30.0  # From the run's end, for rank 0 to sum it up and all ranks to part.
 
 Handler = Callable[[int, Any, Frames], None]
 
 
 class Switchboard:
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, cutoff: Cutoff | None = None) -> None:
         self.post = post
+        self.cutoff = cutoff  # None in a driver, whose process is its own.
         self.handlers: dict[type, Handler] = {Stop: self._stop, Lost: self._on_lost}
         self.steps: list[Callable[[bool], None]] = []  # Each is told whether more messages may be waiting.
         self.conclude: Callable[[], None] | None = None  # Only rank 0 has a run to close and sum up.
@@ -81,8 +87,7 @@ class Switchboard:
 
         error = sys.exception()
         if isinstance(error, TakenOver):
-            self.say(f"iel: {error}. This job ends here.")
-            self.abort(Exit.STOPPED)
+            self.give_up(Exit.STOPPED, str(error))
         cause = f"{error.strerror or error}." if isinstance(error, OSError) else f"\n{traceback.format_exc()}"
         self.say(f"iel: rank {self.post.rank} cannot go on: {cause}")
         self.abort(Exit.FAILED)
@@ -91,17 +96,26 @@ class Switchboard:
         time.sleep(OUTPUT_SECONDS)
         if self.post.tolerant:  # There, an abort can hang, and the others outlive this rank's exit.
             os._exit(code)
-        self.post.comm.Abort(code)
+        # If this rank exits before MPICH's launcher has read the code, the job ends with 9 instead.
+        with suppress(AttributeError):
+            libc = ctypes.CDLL(None)
+            libc["__cxa_atexit"](libc.sleep, ctypes.c_void_p(ABORT_SECONDS), None)
+        self.post.abort(code)
+
+    def give_up(self, code: int, cause: str) -> NoReturn:
+        self.say(f"iel: {cause}. Rank {self.post.rank} aborts the job.")
+        self.abort(code)
 
     def close(self) -> None:
-        if self.abrupt and self.post.tolerant:
-            wait_until(self.post.sent)
-            self.abort(self.exit_code or 0)
-        self.post.close()
-        os.close(self._stderr)
+        stderr, self._stderr = self._stderr, 2
+        os.close(stderr)
 
     def _stop(self, source: int, message: Stop, frames: Frames) -> None:
         self.exit_code, self.abrupt = message.code, message.abrupt
+        if self.cutoff is not None:
+            self.cutoff.allow(CONCLUDE_SECONDS, message.code)
+        if message.abrupt:  # If this rank is stuck, it will do no more than this.
+            write_open_files(close=False)
 
     def _on_lost(self, source: int, message: Lost, frames: Frames) -> None:
         if EXECUTIVE in message.ranks:
@@ -121,6 +135,8 @@ class Switchboard:
         with ExitStack() as undo:
             for number in HALTING:
                 undo.enter_context(handling(number, note))
+            if self.cutoff is not None:  # `iel` has held Ctrl-C back until now.
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
             yield
 
 

@@ -9,6 +9,8 @@ from iel.workflow.template import fill
 DEFAULT_GRACE = 60.0
 UNASKED_GRACE = 5.0  # After a signal, for a program that has neither `grace` nor `restart`.
 MARGIN = 10.0  # For the executive to stop calls, write the summary and leave.
+LEAVE_SECONDS = 2.0
+START_SECONDS = 7.0  # A job may need this long just to start and stop.
 
 
 class Ending(Struct, frozen=True):
@@ -19,6 +21,12 @@ class Ending(Struct, frozen=True):
     def last(self) -> float:
         """When whatever still runs is stopped."""
         return self.time - min(MARGIN, self.length / 10)
+
+    @property
+    def cutoff(self) -> float:
+        """When a job that has not ended in good order is ended by force. Only a very short one overruns."""
+        began = self.time - self.length
+        return max(self.time - LEAVE_SECONDS, self.last + LEAVE_SECONDS, began + START_SECONDS)
 
     def cut(self, scope: Scope) -> float:
         """When this task is told to stop."""

@@ -59,6 +59,13 @@ class Stop(Base):
     abrupt: bool = False  # Leave without finalizing MPI, which would wait for ranks that cannot come.
 
 
+class Postponed(Base):
+    """A rule has moved the end of the allocation."""
+
+    left: float
+    length: float
+
+
 class Leaving(Base):
     """Before an abort, a rank that can still answer asks for time to write what calls have left open."""
 
@@ -387,6 +394,7 @@ Message = (
     | Halt
     | Lost
     | Stop
+    | Postponed
     | Leaving
     | Checkpoint
     | Remark

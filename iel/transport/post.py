@@ -2,7 +2,8 @@
 
 import os
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import msgspec
 from mpi4py import MPI
@@ -133,17 +134,29 @@ class Post:
             self.comm.Recv([chunk, MPI.BYTE], source, FRAME_TAG)
         return frame
 
-    def close(self) -> None:
-        """Collective. Messages that come too late to matter are dropped, so that their senders can finish."""
+    def abort(self, code: int) -> NoReturn:
+        """It also serves once the post is closed."""
+        if not MPI.Is_finalized():
+            MPI.COMM_WORLD.Abort(code)
+        os._exit(code)
 
-        def drain() -> bool:
-            return self.poll() is not None
+    def close(self, gives_up: Callable[[], bool], receive: Callable[[], bool]) -> bool:
+        """Collective. Returns whether every rank came. `receive` must take the messages that still come."""
+        everyone: MPI.Request | None = None
 
-        wait_until(self.sent, drain)
-        wait_until(self.comm.Ibarrier().Test, drain)
-        while drain():
+        def has_ended() -> bool:
+            nonlocal everyone
+            if everyone is None and self.sent():
+                everyone = self.comm.Ibarrier()
+            return (everyone is not None and everyone.Test()) or gives_up()
+
+        wait_until(has_ended, receive)
+        if everyone is None or everyone:
+            return False
+        while self.poll() is not None:
             pass
         self.comm.Free()
+        return True
 
 
 def _chunks(frame: Any) -> list[memoryview]:

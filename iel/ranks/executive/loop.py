@@ -114,6 +114,10 @@ class Executive:
         if self._adapting is not None:  # A rule may set a limit before any task starts.
             self._adapting.look(clock(), stuck=False)
 
+    @property
+    def last_tick(self) -> float:
+        return self._next_tick - TICK_SECONDS
+
     def _on_event(self, handler: Handler, source: int, message: m.Message, frames: Frames) -> None:
         self._run.hold.check()
         self._changed = True
