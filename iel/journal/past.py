@@ -35,7 +35,7 @@ class Past(Struct):
     tried: dict[Key, Tried] = {}  # Tasks that have begun but are not done.
     commits: dict[Key, list[Committed]] = {}  # By unit: its checkpoints, and its last commit if that counts.
     leases: dict[Key, list[GetNote]] = {}
-    digests: dict[Key, str] = {}
+    digests: dict[Key, dict[str, str]] = {}
     seen: dict[tuple[str, str], Saw] = {}
     settled: list[Settled] = []
     running: set[Key] = set()
@@ -86,7 +86,7 @@ def read_past(records: Iterable[Record]) -> Past | None:
             case Leased():
                 past.leases.setdefault(record.unit, []).extend(record.gets)
             case Staged():
-                past.digests[record.task] = record.digest
+                past.digests[record.task] = record.digest if isinstance(record.digest, dict) else {}
             case Saw():
                 past.seen[record.module, record.what] = record
             case Settled():

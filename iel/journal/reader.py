@@ -7,6 +7,7 @@ from typing import get_args
 import msgspec
 
 from iel.journal.folder import journal_path
+from iel.journal.migration import from_version_1
 from iel.journal.records import VERSION, Batch, Launched, Record, decode
 from iel.workflow.errors import InputError, Problem
 
@@ -39,6 +40,7 @@ class Reader:
         self._opening = b""
         self._offset = 0
         self._lines = 0
+        self._version = VERSION
 
     def read(self) -> Iterator[Record]:
         """The records added since the last call. A last line that is cut short is left for the next."""
@@ -65,7 +67,11 @@ class Reader:
 
     def _decode(self, lines: bytes) -> list[Record]:
         if not self._offset and lines:
-            self._check_version(lines[: lines.index(b"\n")])
+            self._version = self._read_version(lines[: lines.index(b"\n")])
+        records = self._decode_known(lines)
+        return list(map(from_version_1, records)) if self._version == 1 else records
+
+    def _decode_known(self, lines: bytes) -> list[Record]:
         try:
             return decode.decode_lines(b"".join(self._once_each(lines)))
         except (msgspec.DecodeError, UnicodeError):
@@ -84,13 +90,14 @@ class Reader:
             position = end if is_whole else body
         yield lines[position:]
 
-    def _check_version(self, line: bytes) -> None:
+    def _read_version(self, line: bytes) -> int:
         header = self._header(line, 1)
         if header.version > VERSION:
             message = f"has format {header.version}, and this IEL reads up to {VERSION}. Upgrade IEL."
             raise InputError(Problem(message, str(self.path), 1))
         if header.event != Launched.__struct_config__.tag:
             raise self._damaged(1, "it does not begin a run")
+        return header.version
 
     def _header(self, line: bytes, number: int) -> _Header:
         try:

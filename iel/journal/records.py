@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import asdict, replace
 
 from iel.journal.energy import EnergyRecord
+from iel.schedule.coupling import Coupled
 from iel.tuples.records import GetNote, PutNote
 from iel.workflow.device import Device
 from iel.workflow.errors import Exit
@@ -17,7 +18,7 @@ from iel.workflow.rules import Decision
 from iel.workflow.space import Space
 from iel.workflow.tasks import Key
 
-VERSION = 1
+VERSION = 2  # The reader migrates the lines of version 1.
 
 NO_RESULT = Raw(b"null")
 
@@ -52,6 +53,7 @@ class Launched(Line, tag="launched"):
     reused: int = 0
     # Where strict JSON would change an `each` value, as it does .inf: the groups again, as Python's JSON.
     exact_groups: str | None = None
+    units: list[Coupled] = []  # The recovery units of more than one task.
 
     def __post_init__(self) -> None:
         if self.exact_groups is not None:
@@ -225,10 +227,10 @@ class Leased(Line, tag="leased"):
 
 
 class Staged(Line, tag="staged"):
-    """The digest of the templates, inputs and kernel source that a task began with."""
+    """The digests of the files that a task began with, by what they are, such as its templates."""
 
     task: Key
-    digest: str
+    digest: dict[str, str] | str  # An empty text if it has none.
 
 
 class Saw(Line, tag="saw"):

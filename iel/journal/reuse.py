@@ -80,7 +80,7 @@ class Reuse:
     ) -> None:
         """`change_in` is given a task's old key and its new one, and says how the task has changed."""
         self._past, self._groups, self._units, self._vault = past, groups, units, vault
-        self._old_units = Units(past.launched.groups)
+        self._old_units = Units(past.launched.groups, past.launched.units)
         self._numbers = Renumbering(past.launched.groups, groups, units)
         self._void: dict[Key, str] = {}  # By unit.
         self._unspread: list[Key] = []

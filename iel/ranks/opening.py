@@ -19,12 +19,13 @@ from iel.journal.writer import Journal
 from iel.ranks.attempts import Attempts
 from iel.ranks.recorder import Recorder
 from iel.ranks.roles import Roles
-from iel.runners.digests import digest, module_digests
+from iel.runners.canonical import digest
+from iel.runners.digests import module_digests
 from iel.schedule.coupling import Units
 from iel.schedule.ending import Ending
 from iel.schedule.head_start import HeadStart
 from iel.tuples.space import Space
-from iel.workflow.records import Module, Search, Variants, Workflow
+from iel.workflow.records import Workflow
 from iel.workflow.tasks import Key, Scope
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def open_run(
     with ExitStack() as undo:
         hold = Hold(folder)
         undo.callback(hold.release)
+        units, vault = Units(workflow.groups), Vault(folder, workflow)
         launched = Launched(
             VERSION,
             time(),
@@ -98,17 +100,20 @@ def open_run(
             roles.hosts,
             roles.workers,
             settings=terms.settings,
-            digests={name: _digests(workflow, module, terms) for name, module in workflow.modules.items()},
+            digests={
+                name: module_digests(workflow, module, terms.functions.get(name))
+                for name, module in workflow.modules.items()
+            },
             params_digest=digest(workflow.params),
+            units=units.coupled,
         ).made_writable()
-        units, vault = Units(workflow.groups), Vault(folder, workflow)
         resumption: Resumption | None = None
         if journal_path(folder).exists():
             if not terms.resume:
                 raise holds_a_run(folder)
             from iel.ranks.resuming import Resumption
 
-            resumption = Resumption(workflow, folder, launched, units, vault, terms.relaunch)
+            resumption = Resumption(workflow, folder, launched, units, vault, terms)
             say(resumption.report())
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
@@ -139,15 +144,3 @@ def open_run(
         journal.install(launched.number)
         undo.pop_all()
     return run
-
-
-def _digests(workflow: Workflow, module: Module, terms: Terms) -> dict[str, str]:
-    kind = module.kind
-    found = module_digests(workflow, module, terms.functions.get(module.name))
-    if isinstance(kind, Search) and kind.prune is not None:
-        found["pruning"] = digest(kind.prune)
-    if isinstance(kind, Variants):
-        found["kind"] = "variants"
-    if isinstance(kind, Search) and kind.budget is not None:
-        found["budget"] = digest([kind.budget, kind.trials])
-    return found

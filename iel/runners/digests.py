@@ -1,82 +1,71 @@
-"""Digests of what a task depends on, by which a resume knows that it has changed."""
+"""Digests of what a task depends on, by which a resume knows that it has changed.
 
-import pickle
+They come in named parts, and a resume compares only the parts that both launches have. So to notice something
+more, add a part, which every module or task that it could concern then has, even if it is of nothing.
+What goes into a part that exists must never change, or stored runs would lose their finished tasks.
+"""
+
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from hashlib import blake2b, file_digest
+from hashlib import file_digest
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import astuple
-
+from iel.runners.canonical import digest, source_of
 from iel.workflow.errors import InputError
 from iel.workflow.launch import locate
-from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Variants, Workflow
+from iel.workflow.records import Call, Command, Kernel, Library, Module, Search, Shell, Workflow
 from iel.workflow.tasks import Scope
-from iel.workflow.template import SCALARS, Template, fill, fill_text, names_in, parse
+from iel.workflow.template import Template, fill, fill_text, fill_texts, names_in, parse
 from iel.workflow.text import read_text
 
 HASHED_BYTES = 2**30  # A larger input is known by its size and time instead.
 
 
-def digest(value: Any) -> str:
-    return blake2b(_canonical(value).encode(errors="backslashreplace"), digest_size=8).hexdigest()
-
-
-def _canonical(value: Any) -> str:
-    if type(value) in SCALARS:
-        return repr(value)
-    if isinstance(value, dict):
-        return "{" + ",".join(sorted(map(_canonical, value.items()))) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_canonical, value)) + "]"
-    if isinstance(value, Struct):
-        return type(value).__name__ + _canonical(astuple(value))
-    return pickle.dumps(value, 4).hex()  # An object that a driver gave.
-
-
 def module_digests(workflow: Workflow, module: Module, supplied: Callable[..., Any] | None) -> dict[str, str]:
     """By what each is of. Size, retries and the like are left out, as they do not change what a task does."""
     kind = module.kind
-    # Spelt out, so that a field that these records gain does not change the digests in stored runs.
-    if isinstance(kind, Call | Library):
-        given: list[Any] = [kind.target, kind.args]
-    elif isinstance(kind, Command | Shell):
-        given = [kind.words if isinstance(kind, Command) else kind.line]
-    elif isinstance(kind, Kernel):
-        arguments = {
-            name: astuple(item) if name in kind.buffers else item for name, item in kind.args.items()
-        }
-        given = [kind.target, kind.global_size, kind.local_size, kind.defines, arguments]
-    elif isinstance(kind, Variants):
-        return {}  # A task changes with the variant that it ran as.
-    else:
-        given = [kind.module, [(objective.score, objective.maximize) for objective in kind.objectives]]
+    name, given = kind_and_arguments(module)
+    digests = {"kind": name if supplied is None else "function"}
+    if name == "variants":
+        return digests  # A task changes with the variant that it ran as.
     given += [module.env, module.cwd, module.stdin, module.stdout, module.templates, module.inputs]
-    digests = {"arguments": digest([given, _params_in(given, workflow.params)])}
+    digests["arguments"] = digest([given, params_in(given, workflow.params)])
     if supplied is not None:
-        digests["function"] = digest(_source(supplied))
+        digests["function"] = digest(source_of(supplied))
     elif isinstance(kind, Call) and isinstance(kind.target, str):
-        digests["called file"] = _called_file(workflow.folder, kind.target)
+        digests["called file"] = called_file(workflow.folder, kind.target)
+    elif isinstance(kind, Search):
+        digests["pruning"] = digest(kind.prune)
+        digests["budget"] = digest(kind.budget and [kind.budget, kind.trials])
     return digests
 
 
-def _params_in(value: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+def kind_and_arguments(module: Module) -> tuple[str, list[Any]]:
+    """The fields are spelt out, so that one that a record gains does not change the digests."""
+    match kind := module.kind:
+        case Call():
+            return "call", [kind.target, kind.args]
+        case Library():
+            return "library", [kind.target, kind.args]
+        case Command():
+            return "command", [kind.words]
+        case Shell():
+            return "shell", [kind.line]
+        case Kernel():
+            return "kernel", [kind.target, kind.global_size, kind.local_size, kind.defines, kind.args]
+        case Search():
+            return "search", [kind.module, [(goal.score, goal.maximize) for goal in kind.objectives]]
+    return "variants", []
+
+
+def params_in(value: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: params[name] for name in names_in(value) if name in params}
 
 
-def _source(function: Callable[..., Any]) -> str:
-    from inspect import getsource
-
-    try:
-        return getsource(function)
-    except (OSError, TypeError):
-        return getattr(function, "__qualname__", "")
-
-
-def _called_file(folder: Path, target: str) -> str:
+def called_file(folder: Path, target: str) -> str:
     """An installed package is not looked into."""
     source = target.rpartition(":")[0]
     base = source.replace(".", "/")
@@ -86,28 +75,56 @@ def _called_file(folder: Path, target: str) -> str:
     return ""
 
 
-def task_digest(scope: Scope) -> str | None:
-    """Of the task's templates, inputs, kernel source and library. None if one of them cannot be read."""
-    module, folder = scope.module, scope.workflow.folder
-    parts: list[Any] = []
-    try:
-        for _, source in module.templates:
-            text = read_text(folder / fill_text(source, scope))
-            parts += [text, _params_in(parse(text), scope.workflow.params)]
-        for item in module.inputs:
-            names = fill(item, scope)
-            parts += [_file(folder / str(name)) for name in (names if isinstance(names, list) else [names])]
-        if isinstance(module.kind, Kernel):
-            from iel.devices.source import source_digest
+def file_parts(module: Module) -> dict[str, Callable[[Scope], list[Any]]]:
+    """How to fingerprint the files that only the module's tasks can name, by what they are."""
+    kind = module.kind
+    parts: dict[str, Callable[[Scope], list[Any]]] = {}
+    if module.templates:
+        parts["templates"] = _templates
+    if module.inputs:
+        parts["inputs"] = _inputs
+    if isinstance(kind, Kernel):
+        parts["kernel source"] = _code
+    elif isinstance(kind, Library):  # By task, since an earlier one may build it.
+        parts["library"] = _code
+    elif isinstance(kind, Call) and isinstance(kind.target, Template):
+        parts["called file"] = _code
+    return parts
 
-            parts.append(source_digest(locate(scope, module.kind)[0], fill(module.kind.defines, scope)))
-        elif isinstance(module.kind, Library):  # By task, since an earlier one may build it.
-            parts.append(_file(folder / fill_text(module.kind.target, scope).rpartition(":")[0]))
-        elif isinstance(module.kind, Call) and isinstance(module.kind.target, Template):
-            parts.append(_called_file(folder, fill_text(module.kind.target, scope)))
-    except (OSError, ValueError, InputError):
-        return None
-    return digest(parts)
+
+def task_digest(scope: Scope) -> dict[str, str]:
+    """Of the task's templates, inputs, kernel source and library. A part that cannot be read is left out."""
+    digests = {}
+    for what, fingerprints in file_parts(scope.module).items():
+        with suppress(OSError, ValueError, InputError):
+            digests[what] = digest(fingerprints(scope))
+    return digests
+
+
+def _templates(scope: Scope) -> list[Any]:
+    found: list[Any] = []
+    for _, source in scope.module.templates:
+        text = read_text(scope.workflow.folder / fill_text(source, scope))
+        found += [text, params_in(parse(text), scope.workflow.params)]
+    return found
+
+
+def _inputs(scope: Scope) -> list[Any]:
+    folder = scope.workflow.folder
+    return [_file(folder / name) for item in scope.module.inputs for name in fill_texts(item, scope)]
+
+
+def _code(scope: Scope) -> list[Any]:
+    kind, folder = scope.module.kind, scope.workflow.folder
+    if isinstance(kind, Kernel):
+        from iel.devices.source import source_digest
+
+        return [source_digest(locate(scope, kind)[0], fill(kind.defines, scope))]
+    assert isinstance(kind, Call | Library)
+    target = fill_text(kind.target or "", scope)
+    if isinstance(kind, Library):
+        return [_file(folder / target.rpartition(":")[0])]
+    return [called_file(folder, target)]
 
 
 def _file(path: Path) -> str:

@@ -7,7 +7,7 @@ from iel.api.context import Context
 from iel.runners.failure import TaskError
 from iel.workflow.errors import InputError
 from iel.workflow.records import Module
-from iel.workflow.template import fill, fill_text, parse
+from iel.workflow.template import fill_text, fill_texts, parse
 from iel.workflow.text import read_text
 
 
@@ -46,9 +46,8 @@ def _inputs(context: Context, module: Module) -> dict[str, Path]:
     """By the name of its link."""
     sources: dict[str, Path] = {}
     for item in module.inputs:
-        names = fill(item, context)
-        for name in names if isinstance(names, list) else [names]:
-            source = context.workflow.folder / str(name)
+        for name in fill_texts(item, context):
+            source = context.workflow.folder / name
             if (other := sources.setdefault(source.name, source)) != source:
                 raise TaskError(f"its inputs {other} and {source} have the same name. List their folders.")
     return sources

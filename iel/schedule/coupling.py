@@ -1,6 +1,7 @@
 """Which instances `with` ties together."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from iel.workflow.records import Group
 from iel.workflow.sweep import identity, shared_keys
@@ -8,6 +9,13 @@ from iel.workflow.tasks import Key
 from iel.workflow.template import fill_count
 
 ROUND = -1  # In place of the step, in the key of a round of coupled instances.
+
+
+class Coupled(NamedTuple):
+    """Instances whose tasks succeed or run again together. The journal stores these."""
+
+    members: list[tuple[int, int]]  # Each is a group and one of its instances.
+    lockstep: bool
 
 
 def coupled_sets(groups: Sequence[Group]) -> list[list[tuple[int, int]]]:
@@ -37,21 +45,26 @@ def coupled_sets(groups: Sequence[Group]) -> list[list[tuple[int, int]]]:
     return sets
 
 
+def _keep_step(groups: Sequence[Group], members: list[tuple[int, int]]) -> bool:
+    counts = {fill_count(groups[at].iterations, groups[at].each.point(number)) for at, number in members}
+    return len(counts) == 1
+
+
 class Units:
     """What succeeds or runs again as one: a task, or a round of coupled instances.
 
     In lockstep a round is one iteration. Otherwise it is all of them.
     """
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self.sets = coupled_sets(groups)
+    def __init__(self, groups: Sequence[Group], recorded: list[Coupled] | None = None) -> None:
+        """An earlier launch's units are those that it `recorded`, by whatever rule it found them."""
+        if recorded is None:
+            recorded = [Coupled(members, _keep_step(groups, members)) for members in coupled_sets(groups)]
+        self.coupled = recorded
+        self.sets = [members for members, _ in recorded]
         self._leaders: dict[tuple[int, int], tuple[int, int, bool]] = {}
-        for members in self.sets:
-            counts = {
-                fill_count(groups[group].iterations, groups[group].each.point(number))
-                for group, number in members
-            }
-            self._leaders.update(dict.fromkeys(members, (*members[0], len(counts) == 1)))
+        for members, lockstep in recorded:
+            self._leaders.update(dict.fromkeys(members, (*members[0], lockstep)))
 
     def in_lockstep(self, member: tuple[int, int]) -> bool:
         return self._leaders[member][2]

@@ -86,6 +86,14 @@ def fill_text(text: Text, names: Names) -> str:
     return "".join(as_text(names[part]) if index % 2 else part for index, part in enumerate(text.parts))
 
 
+def fill_texts(text: Text, names: Names) -> list[str]:
+    """A text for each item if `text` is one placeholder for a list, and otherwise just one."""
+    name = None if isinstance(text, str) else text.sole_name
+    if name is not None and isinstance(items := names[name], list):
+        return list(map(as_text, items))
+    return [fill_text(text, names)]
+
+
 def fill_count(count: Count, names: Names) -> int:
     return count if isinstance(count, int) else int(fill(count, names))
 

@@ -7,6 +7,7 @@ import json
 import shutil
 from pathlib import Path
 
+from iel.journal.reader import Reader
 from tests.recovery.steps import edit, open_gate
 
 
@@ -84,3 +85,42 @@ def test_a_loop_that_had_run_out_of_iterations_stays_finished(project):
     unpack(project, "run_v1_ran_out")
     assert resume(project) == ["last"]
     assert resume(project) == []
+
+
+def rewrite(project, change):
+    """Passes each line of the journal through `change`, which edits it."""
+    path = project.run_dir / "journal.jsonl"
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for line in lines:
+        change(line)
+    path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+
+
+def test_files_without_a_fingerprint_are_taken_as_they_are_and_that_is_said_once(project):
+    def forget(line):
+        if line["event"] == "staged":
+            line["digest"] = ""
+
+    unpack(project, "run_v1_tables")
+    rewrite(project, forget)
+    edit(project, "data.txt", "data", "more")
+    said = project.run(None, None, "--resume", ranks=1).stderr
+    assert "11 finished tasks reused" in said and "no fingerprint of some files of 3 finished tasks" in said
+
+    def forget_parts(line):
+        """As if an earlier release of this format had not known them."""
+        if line["event"] == "launched":
+            assert line["version"] == 2
+            del line["digests"]["scale"]["called file"]
+
+    rewrite(project, forget_parts)
+    said = project.run(None, None, "--resume", ranks=1).stderr
+    assert "12 finished tasks reused" in said and "fingerprint" not in said
+    edit(project, "data.txt", "more", "other")
+    assert "its inputs have changed" in project.run(None, None, "--resume", ranks=1).stderr
+
+
+def test_the_reader_gives_an_old_run_its_recovery_units():
+    launched = Reader(Path(__file__).with_name("run_v1_searches") / "run").launched()
+    ((members, lockstep),) = launched.units
+    assert [launched.groups[group].name for group, _ in members] == ["left", "right"] and lockstep

@@ -8,7 +8,7 @@ from pathlib import Path
 from iel.workflow.records import Module, Workflow
 from iel.workflow.sweep import identity, shared_keys
 from iel.workflow.tasks import Key, Scope, keys_of, task_id
-from iel.workflow.template import Text, fill, fill_text, names_in
+from iel.workflow.template import Text, fill_text, fill_texts, names_in
 
 TASKS_EXAMINED = 200_000  # Of each group.
 WRITERS_COMPARED = 64  # Of each path.
@@ -69,9 +69,8 @@ def _files(scope: Scope, outputs: list[tuple[str, Text]]) -> Iterator[tuple[str,
         if field != "inputs":
             yield field, str(name), os.path.normpath(os.path.join(cwd, fill_text(name, scope))), None
             continue
-        names = fill(name, scope)
-        for item in names if isinstance(names, list) else [names]:
-            source = os.path.normpath(os.path.join(folder, str(item)))
+        for item in fill_texts(name, scope):
+            source = os.path.normpath(os.path.join(folder, item))
             link = os.path.normpath(os.path.join(cwd, os.path.basename(source)))
             if link != source:
                 yield field, f"the link {os.path.basename(source)}", link, source
