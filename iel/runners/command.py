@@ -2,31 +2,31 @@
 
 import errno
 import os
-import re
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from shutil import which
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from iel.api.address import VARIABLE
 from iel.api.context import Context
 from iel.runners.failure import TaskError
+from iel.runners.last_line import last_line_of, printed_object
 from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay, given_result, relaying
-from iel.runners.spawning import TAIL_BYTES
 from iel.runners.wide import Wide
-from iel.transport.launchers import LAUNCHERS
 from iel.workflow.records import Command, Module, Shell
-from iel.workflow.shell import fill_shell
-from iel.workflow.template import as_text, fill, fill_text
+from iel.workflow.template import fill_text
+from iel.workflow.words import as_words
+
+if TYPE_CHECKING:
+    from iel.transport.programs import Survey
 
 MOST_RANKS = 14_000  # Whose workers one variable can name. A wider program cannot reach the API.
-STARTS_MPI = re.compile(rf"(?<![\w.-])({'|'.join(LAUNCHERS)})(?![\w-])")
-# A launcher kills all its ranks when one ends, so a shell has to outlast its program's grace.
-OUTLAST = "trap 'exit 143' TERM; "
 REMEDIES = {
+    errno.E2BIG: "its words and variables are more than the system lets a program have. Give it a file, or "
+    "use a `shell` line such as: printf '%s\\0' {{files}} | xargs -0 PROGRAM",
     errno.ENOENT: "it does not exist, or the interpreter on its #! line does not",
     errno.EACCES: "permission denied. Give it the run bit, with chmod +x",
     errno.ENOEXEC: "it is not a program. Begin a script with a #! line",
@@ -43,14 +43,15 @@ class CommandRunner:
         Rank 0 starts the program, and each rank answers its own part of it.
         """
         if context.step.space is None or context.rank:
-            self._run(context, module, hosts)
-            return given_result(context)
+            last_line = self._run(context, module, hosts)
+            given = given_result(context)
+            return printed_object(last_line) if given is None and last_line else given
         from iel.runners.scores import Scores
 
         return Scores(context).read(self._run(context, module, hosts))
 
     def _run(self, context: Context, module: Module, hosts: Sequence[str]) -> str:
-        """Returns a trial's last line of output."""
+        """Returns the last line of output."""
         exchange, listener = self._processes.exchange, self._processes.listener
         if len(hosts) == 1:
             with relaying(context, exchange, listener, 1) as relay:
@@ -65,51 +66,63 @@ class CommandRunner:
             env[VARIABLE] = str(relay.address)
         program = module.restart if context.attempt.restart and module.restart else module.kind
         assert isinstance(program, Command | Shell)
-        words, name = self._words(context, program, cwd, env)
-        is_shell = isinstance(program, Shell)
-        starts_mpi = wide and STARTS_MPI.search(str(program.line) if isinstance(program, Shell) else name)
         with ExitStack() as files:
+            survey = _survey(context, program, env) if wide else None
+            is_seated = survey is not None and not survey.starts_ranks
+            if isinstance(program, Shell):
+                from iel.runners.script import script_words
+
+                name = "the shell line"
+                words = script_words(context, module, program.line, env, files, is_seated)
+            else:
+                words = _words(context, program)
+                name = shlex.quote(words[0])
+                words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
             stdin, stdout = _open_files(context, module, cwd, files)
-            if wide and starts_mpi:
-                env |= wide.for_own_launcher()
-            elif wide:
-                words[-1] = OUTLAST + words[-1] if is_shell else words[-1]
-                words = wide.words(words, env, relay.address.token, stdin.name if stdin else os.devnull)
+            if wide and survey and is_seated:
+                source = stdin.name if stdin else os.devnull
+                words = wide.words(words, env, relay.address.token, source, binaries=survey.binaries)
                 stdin = None
+            elif wide:
+                env |= wide.for_own_launcher()
             try:
                 status, printed, tail = self._processes.run(words, env, relay, stdin, stdout, wide)
             except (OSError, ValueError) as error:
                 cause = REMEDIES.get(getattr(error, "errno", 0), str(error))
                 raise TaskError(f"{name} cannot be started: {cause}.") from None
-        if status:
-            raise TaskError(describe_exit(name, status, tail))
-        if context.step.space is None:
-            return ""
-        if stdout is not None:
-            with open(stdout.name, "rb") as file:
-                file.seek(max(0, os.path.getsize(stdout.name) - TAIL_BYTES))
-                printed = file.read().decode(errors="replace").strip()
-        return printed.rpartition("\n")[2]
+            if status and isinstance(program, Shell):
+                from iel.runners.script import place_of_failure
 
-    @staticmethod
-    def _words(
-        context: Context, program: Command | Shell, cwd: str, env: dict[str, str]
-    ) -> tuple[list[str], str]:
-        if isinstance(program, Shell):
-            try:
-                script, variables = fill_shell(program.line, context)
-            except ValueError as error:
-                raise TaskError(str(error)) from None
-            env.update(variables)
-            return ["/bin/sh", "-c", script], "the shell line"
-        words: list[str] = []
-        for value in fill(program.words, context):
-            words += map(as_text, value if isinstance(value, list) else [value])
-        if not words:
-            raise TaskError("its command is empty")
-        name = shlex.quote(words[0])
-        words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
-        return words, name
+                name, tail = place_of_failure(program.line, tail) or (name, tail)
+            if status:
+                raise TaskError(describe_exit(name, status, tail))
+        return printed.rpartition("\n")[2] if stdout is None else last_line_of(stdout.name)
+
+
+def _words(context: Context, command: Command) -> list[str]:
+    words: list[str] = []
+    for word in command.words:
+        if isinstance(word, str):
+            words.append(word)
+        elif word.sole_name is None:
+            words.append(fill_text(word, context))
+        else:
+            words += as_words(context[word.sole_name])
+    if not words:
+        raise TaskError("its command is empty")
+    return words
+
+
+def _survey(context: Context, program: Command | Shell, env: dict[str, str]) -> "Survey":
+    from iel.transport.programs import Survey
+
+    survey = Survey(env)
+    if isinstance(program, Shell):
+        survey.read_line(program.line, context)
+    else:
+        first, *rest = _words(context, program)
+        survey.read_words([_find_program(first, os.getcwd(), context.workflow.folder, env["PATH"]), *rest])
+    return survey
 
 
 def _find_program(word: str, cwd: str, folder: Path, path: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from iel.api.context import Context, Interrupted
@@ -48,6 +48,7 @@ class Wide:
         token: str,
         stdin: str = os.devnull,
         own_mpi: bool = False,
+        binaries: Iterable[str] = (),
     ) -> list[str]:
         """On rank 0: what starts that program on every rank."""
         from iel.transport.nested import Seat, world_words
@@ -58,7 +59,7 @@ class Wide:
         places = [first._replace(cores=own or first.cores), *others]
         seats = [Seat(sorted(place.cores), place.variables | {MARK: token}) for place in places]
         try:
-            return world_words(words, [place.host for place in places], env, seats, stdin, own_mpi)
+            return world_words(words, [place.host for place in places], env, seats, stdin, own_mpi, binaries)
         except InputError as error:
             raise TaskError(str(error)) from None
 

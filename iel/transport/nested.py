@@ -1,7 +1,7 @@
 """Gives a program an MPI world of its own, inside the job."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -28,18 +28,22 @@ def world_words(
     seats: Sequence[Seat],
     stdin: str,
     own_mpi: bool,
+    binaries: Iterable[str] = (),
 ) -> list[str]:
     """The command that runs `words` as one MPI world, with a rank on each of `hosts`, in the seat beside it.
 
     A user's launcher may number the hosts in another order, so $IEL_SEAT has a rank's place in these lists.
     `environ` is what the command will be started with, and relative paths are from the current folder.
     The first rank reads the file `stdin`.
-    `own_mpi` is for IEL's own children, which use mpi4py. Raises InputError if no launcher fits.
+    `own_mpi` is for IEL's own children, which use mpi4py. Others get the MPI of the first of `binaries` that
+    has one. Raises InputError if no launcher fits.
     """
-    linked = None if own_mpi else linked_mpi(words, environ)
+    linked = None if own_mpi else linked_mpi(binaries, environ)
     launcher = own_launcher(environ) if own_mpi else _choose(linked, environ)
     is_guarded = not (own_mpi or is_template(launcher) or dialect_of(launcher[0]) is Dialect.OTHER)
-    plain = [(list(one.cores), dict(one.env)) for one in seats]
+    # No launcher can be relied on to pass bash's exported functions, such as `module`.
+    functions = {name: value for name, value in environ.items() if name.startswith(seat.FUNCTION)}
+    plain = [(list(one.cores), functions | dict(one.env)) for one in seats]
     orders = (list(words), stdin, list(hosts), plain, is_guarded, linked is not None and linked.speaks_pmix)
     return [*placed(launcher, hosts, environ), sys.executable, "-I", "-S", seat.__file__, *seat.pack(orders)]
 

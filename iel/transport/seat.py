@@ -14,6 +14,7 @@ import zlib
 # A launcher's own variable comes before Slurm's, which may be that of the launcher's daemon.
 RANK = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 LOCAL_RANK = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID")
+FUNCTION = "BASH_FUNC_"  # Begins the variable that holds an exported function.
 SEAT_VARIABLE = "IEL_SEAT"
 WORD_CHARACTERS = 60_000  # Linux limits the length of one argument.
 
@@ -65,7 +66,10 @@ def main() -> None:
         signal.signal(ignored, signal.SIG_DFL)
     if _is_under_hydra():
         os.dup2(int(os.environ["PMI_FD"]), TO_HYDRA)
-        words = ["/bin/sh", "-c", MINDER, os.uname().nodename, *words]
+        # Dash would drop the functions.
+        has_functions = any(name.startswith(FUNCTION) for name in os.environ) and os.path.exists("/bin/bash")
+        shell = ["/bin/bash", "--posix", "--norc"] if has_functions else ["/bin/sh"]
+        words = [*shell, "-c", MINDER, os.uname().nodename, *words]
     try:
         os.execvp(words[0], words)
     except OSError as error:

@@ -4,135 +4,144 @@ Each value travels in a variable, and the line only refers to it. So the quoting
 decides whether a value stays one word, but never whether it is run.
 """
 
+import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+from iel.workflow.shell_failures import checks_for
+from iel.workflow.shell_numbers import decimal, read_numbers
+from iel.workflow.shell_syntax import DOCUMENT, MARK, VERBATIM, Span, Syntax, read_syntax
 from iel.workflow.template import Names, Text, as_text
+from iel.workflow.words import as_words
 
 VARIABLE = "IEL_VALUE_"
-MARK = "\0"  # Stands for a placeholder; no shell line can hold it.
-HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^'\0]*'|"[^"\0\\]*"|\\[^\0]|[^\s;&|<>()`'"\\\0])+)""")
-# Inside a `case`, a ) ends a pattern and not the bracket around it.
-CASE = re.compile(r"(?:(?<=[;&|(`\n])|\b(?:then|do|else)\s)\s*case\s[^\n;]*?\sin\s")
-CLOSERS = {"$((": "))", "$[": "]", "$(": ")", "`": "`", "((": "))", "(": ")", '"': '"', "'": "'"}
-EXPANSIONS = ("$((", "$[", "$(", "`")
-ARITHMETIC = ("$((", "$[", "((")
-DOCUMENT = "<<"  # The body of a here-document reads like double quotes that nothing closes.
+SHELLS = ("bash", "sh", "dash")  # Bash runs the scripts of all three, as only it can see a pipe fail.
+QUOTED = {'"': "{}", DOCUMENT: "{}", "'": "'\"{}\"'", "$'": "'\"{}\"$'"}
+LOOSE = r"(?<!\\)(\\\\)*(\\|(?<!\$)(\$\$)*\$)\Z"  # A backslash or dollar that is not yet part of a pair.
 
 
-def fill_shell(line: Text, names: Names) -> tuple[str, dict[str, str]]:
-    """The script and the variables that it needs. Raises ValueError for a value that cannot stay text."""
+class Interpreter(NamedTuple):
+    """What a `#!` line names."""
+
+    program: str
+    options: list[str]
+
+    @property
+    def is_shell(self) -> bool:
+        return os.path.basename(self.program) in SHELLS
+
+
+class Script(NamedTuple):
+    """A script for bash, with its values."""
+
+    text: str
+    variables: dict[str, str]
+    needs_supervisor: bool
+
+
+def interpreter_of(line: Text) -> Interpreter:
+    text = (line if isinstance(line, str) else line.parts[0]).lstrip()
+    words = text[2:].partition("\n")[0].split() if text.startswith("#!") else []
+    if words and os.path.basename(words[0]) == "env":
+        rest = words[2:] if words[1:2] == ["-S"] else words[1:]
+        if rest and not re.match(r"-|\w+=", rest[0]):
+            words = rest
+    return Interpreter(words[0], words[1:]) if words else Interpreter("bash", [])
+
+
+def syntax_of(line: Text) -> Syntax:
+    """Raises ValueError."""
+    return read_syntax(line if isinstance(line, str) else MARK.join(line.parts[::2]))
+
+
+def names_by_position(line: Text) -> dict[int, str]:
+    """Each placeholder's name, by its position in the syntax."""
     if isinstance(line, str):
-        return line, {}
-    values = ((name, as_text(names[name])) for name in line.names)
-    filler = _Filler(MARK.join(line.parts[::2]), values, {}, "")
-    return filler.run(), filler.variables
+        return {}
+    marks = re.finditer(MARK, syntax_of(line).source)
+    return {mark.start(): name for mark, name in zip(marks, line.names, strict=True)}
+
+
+def fill_shell(line: Text, names: Names, env: Mapping[str, str]) -> Script:
+    """`env` has the module's own variables. Raises ValueError for a value that cannot stay text."""
+    syntax = syntax_of(line)
+    checks = checks_for(syntax)
+    filler = _Filler(syntax)
+    edits = [(Span(position, position), text) for position, text in checks.insertions]
+    edits += [filler.fill(position, name, names[name]) for position, name in names_by_position(line).items()]
+    edits += read_numbers(syntax).through_variables(filler.texts, env)
+    filler.check_documents()
+    text = " ".join([checks.before, *filler.arrays, _edited(syntax.source, edits)]) + checks.after
+    return Script(text, filler.variables, checks.needs_supervisor)
+
+
+def _edited(source: str, edits: Iterable[tuple[Span, str]], start: int = 0, end: int | None = None) -> str:
+    pieces = []
+    for span, text in sorted(edits, key=lambda edit: edit[0]):
+        pieces += [source[start : span.start], text]
+        start = span.end
+    return "".join([*pieces, source[start:end]])
 
 
 class _Filler:
-    def __init__(
-        self, source: str, values: Iterator[tuple[str, str]], variables: dict[str, str], outermost: str
-    ) -> None:
-        self.source = source
-        self.position = 0
-        self.values = values
-        self.variables = variables
-        self.open = [outermost]  # The quotes and brackets around this position.
-        self.heredocs: list[re.Match[str]] = []  # Those that start on the next line.
+    """Works out what stands in for each placeholder of one task's script."""
 
-    def run(self) -> str:
-        script = []
-        while self.position < len(self.source):
-            script.append(self._token())
-        return "".join(script)
+    def __init__(self, syntax: Syntax) -> None:
+        self._syntax = syntax
+        self._numbers = read_numbers(syntax)
+        self.variables: dict[str, str] = {}
+        self.arrays: list[str] = []  # The commands that make arrays of some of them.
+        self.texts: dict[int, list[str]] = {}
 
-    def _take(self, length: int) -> str:
-        self.position += length
-        return self.source[self.position - length : self.position]
-
-    def _at(self, text: str) -> bool:
-        return self.source.startswith(text, self.position)
-
-    def _at_word(self, text: str) -> bool:
-        return self._at(text) and self.source[self.position - 1 : self.position] in " \t\n;"
-
-    def _token(self) -> str:
-        inside = self.open[-1]
-        if self._at(MARK):
-            self._take(1)
-            return self._reference()
-        if inside in CLOSERS and self._at(CLOSERS[inside]):
-            return self._take(len(CLOSERS[self.open.pop()]))
-        if inside == "'":
-            return self._take(1)
-        if self._at("\\" + MARK) or self._at("$" + MARK):
-            return "\\" + self._take(1)
-        if self._at("\\"):
-            return self._take(2)
-        quoted, in_arithmetic = inside in ('"', DOCUMENT), self._in_arithmetic()
-        for opener in EXPANSIONS if quoted else CLOSERS:
-            if self._at(opener) and not (opener == "((" and in_arithmetic):
-                self.open.append(opener)
-                return self._take(len(opener))
-        return self._take(1) if quoted or in_arithmetic else self._unquoted()
-
-    def _in_arithmetic(self) -> bool:
-        return next(opener for opener in reversed(self.open) if opener not in ("(", '"', "'")) in ARITHMETIC
-
-    def _unquoted(self) -> str:
-        if self._at_word("#"):
-            return re.sub(MARK, lambda _: self._reference(), self._line())
-        if self._at("<<<"):
-            return self._take(3)
-        if found := HEREDOC.match(self.source, self.position):
-            self.heredocs.append(found)
-            return self._take(len(found[0]))
-        if not self.heredocs and CASE.match(self.source, self.position):
-            self.open.append("case")
-            return self._take(self.source.index("case", self.position) + len("case") - self.position)
-        if self.open[-1] == "case" and self._at_word("esac"):
-            self.open.pop()
-        text = self._take(1)
-        if text == "\n":
-            while self.heredocs:
-                text += self._heredoc(self.heredocs.pop(0))
-        return text
-
-    def _line(self) -> str:
-        end = self.source.find("\n", self.position)
-        return self._take((len(self.source) if end < 0 else end) - self.position)
-
-    def _heredoc(self, start: re.Match[str]) -> str:
-        indent, word = "\t" if start[1] else "", start[2]
-        (delimiter,) = shlex.split(word)
-        body = end = ""
-        while self.position < len(self.source) and not end:
-            line = self._line()
-            if line.lstrip(indent) == delimiter:
-                end = line + self._take(1)
-            else:
-                body += line + self._take(1)
-        if delimiter == word:
-            return _Filler(body, self.values, self.variables, DOCUMENT).run() + end
-        # A quoted word means that nothing is expanded, so values go in as they are. Only it could get out.
-        body = re.sub(MARK, lambda _: next(self.values)[1], body)
-        if delimiter in (line.lstrip(indent) for line in body.removesuffix("\n").split("\n")):
-            raise ValueError(f'a value has the line "{delimiter}", which would end the here-document')
-        return body + end
-
-    def _reference(self) -> str:
-        name, value = next(self.values)
-        if self._in_arithmetic():
-            # Arithmetic evaluates the text of variables too.
-            if not re.fullmatch(r"-?[0-9]+", value):
-                raise ValueError(
-                    f"{{{{{name}}}}} stands in shell arithmetic, but {value!r} is not an integer"
-                )
-            return value
+    def fill(self, position: int, name: str, value: Any) -> tuple[Span, str]:
+        source, span = self._syntax.source, Span(position, position + 1)
+        if (slot := self._syntax.slots.get(position)) is None:
+            raise ValueError(f"{{{{{name}}}}} stands where the shell takes no value. Move it")
+        is_list = isinstance(value, list | tuple) and span in self._syntax.words
+        texts = self.texts[position] = as_words(value) if is_list else [as_text(value)]
+        if any("\0" in text for text in texts):
+            raise ValueError(f"{{{{{name}}}}} holds a NUL character, which no shell line can")
+        if slot.quote == "#":
+            return span, ""
+        if slot.quote == VERBATIM:
+            return span, texts[0]
+        if position in self._numbers.evaluated or position in self._numbers.ranges:
+            return span, self._integer(position, name, as_text(value))
+        if position in self._numbers.printed:
+            texts = [decimal(text) or text for text in texts]
         variable = f"{VARIABLE}{len(self.variables)}"
-        self.variables[variable] = value
-        expansion = f"${{{variable}}}"
-        if self.open[-1] in ('"', DOCUMENT):
-            return expansion
-        return f"'\"{expansion}\"'" if self.open[-1] == "'" else f'"{expansion}"'
+        self.variables[variable] = shlex.join(texts) if is_list else texts[0]
+        if is_list:
+            self.arrays.append(f'eval "unset {variable}; {variable}=(${variable})";')
+            return span, f'${{{variable}[@]+"${{{variable}[@]}}"}}'  # For `set -u` before bash 4.4.
+        reference = QUOTED.get(slot.quote, '"{}"').format(f"${{{variable}}}")
+        # A backslash or a dollar just before it is only that character.
+        before = source[max(0, position - 64) : position]
+        if slot.quote != "'" and re.search(r"(?<!\\)(\\\\)*\\\Z" if slot.quote == "$'" else LOOSE, before):
+            return Span(position - 1, span.end), "\\" + before[-1] + reference
+        return span, reference
+
+    def _integer(self, position: int, name: str, text: str) -> str:
+        source = self._syntax.source
+        # After a base or a digit, it is a number's further digits.
+        if re.fullmatch(r"[#\w]", source[position - 1 : position]) and re.fullmatch(r"[0-9a-fA-F]+", text):
+            return text
+        if (number := decimal(text)) is None:
+            raise ValueError(f"{{{{{name}}}}} stands in shell arithmetic, but {text!r} is not an integer")
+        if position in self._numbers.ranges and text.isdigit():
+            return text  # Bash reads these as decimal, and pads the range to their width.
+        return f" {number}" if source.endswith(":", 0, position) else number  # `${a:-1}` gives a default.
+
+    def check_documents(self) -> None:
+        """Values go into a verbatim here-document as they are, and only its delimiter could get out."""
+        for _, body in self._syntax.documents:
+            inside = [position for position in self.texts if body.start <= position < body.end]
+            if inside and (slot := self._syntax.slots[inside[0]]).quote == VERBATIM:
+                edits = [(Span(position, position + 1), self.texts[position][0]) for position in inside]
+                lines = _edited(self._syntax.source, edits, *body).removesuffix("\n").split("\n")
+                if slot.delimiter in (line.lstrip("\t") for line in lines):
+                    raise ValueError(
+                        f'a value has the line "{slot.delimiter}", which would end the here-document'
+                    )

@@ -85,7 +85,7 @@ def test_a_search_goes_on_without_failed_trials_and_its_cells_stay_text(project)
             search: train
             space: {state: [raise, nan, misspelt, "=1+1", "a,\\"b\\"\\nc", -2]}
             minimize: loss
-          hopeless: {command: [echo, no scores]}
+          hopeless: {command: [echo, no scores], env: {X: "{{x}}"}}
           futile: {search: hopeless, space: {x: [1, 2]}, minimize: loss}
           use: {call: m.py:use, depends: [tune]}
           unused: {call: m.py:use, depends: [futile]}

@@ -38,6 +38,7 @@ def test_shell_lines_and_python_programs_share_tuples_with_calls(project):
               stat -c %a /tmp/iel-${{IEL_WORKERS#*,}} > mode
               iel tget --read large_too | iel tput --limit 1 ./copy &
               iel tget ./copy | iel tput copied
+              wait
               while word=$(iel tget words); do printf '%s,' "$word"; done | iel tput joined
               iel tput --close joined
               iel tget array > array.json
@@ -112,8 +113,8 @@ def test_a_command_stalls_only_if_none_of_its_processes_could_put(project):
     project.run(
         """
         modules:
-          sleeps: {shell: "(sleep 2; echo late | iel tput a) & iel tget a | grep late"}
-          killed: {shell: "timeout 2 iel tget b; echo kept | iel tput b"}
+          sleeps: {shell: "(sleep 2; echo late | iel tput a) & iel tget a | grep late; wait"}
+          killed: {shell: "timeout 2 iel tget b || echo kept | iel tput b"}
           look: {call: m.py:look, depends: [killed]}
           stalls: {shell: "iel tget never | cat & x=$(iel tget neither); wait"}
         """,

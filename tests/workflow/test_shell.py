@@ -1,8 +1,8 @@
-"""Filled lines, run by real shells. On many clusters /bin/sh is bash."""
+"""Filled lines, run by bash."""
 
 import os
-import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from iel.workflow.shell import fill_shell
 from iel.workflow.template import parse
 
-SHELLS = ["/bin/sh", *filter(None, [shutil.which("bash")])]
 PIECES = [*"'\"\\`$*?;&|<>(){}#~ \t\né-", "$(touch x)", "`touch x`", "; touch x", "{{v}}", "$HOME", "  "]
 VALUES = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
@@ -37,15 +36,18 @@ LINES = {
     "cat <<END\n\tEND\n'{{v}}'\nEND": "\tEND\n'V'\n",
     "cat <<'END'\n$HOME {{v}}.\nEND\nprintf '[%s]' {{v}}": "$HOME V.\n[V]",
     "cat <<'THE END'\n[{{v}}]\nTHE END\nprintf '[%s]' {{v}}": "[V]\n[V]",
+    "printf '[%s]' $'a\\t\\'{{v}}\\'' {{v}}": "[a\t'V'][V]",
+    'a=(x {{v}}); [[ {{v}} == "${a[1]}" ]] && printf \'[%s]\' "${a[@]}"': "[x][V]",
+    "declare -A a; a[k{{v}}]=1; printf '[%s]' \"${!a[@]}\"": "[kV]",
+    "cat <<< {{v}} | cat": "V\n",
     "cat <<-END; cat <<\\TWO\n\t[{{v}}]\n\tEND\n[{{v}}]\nTWO": "[V]\n[V]\n",
 }
 
 
-def run(shell, line, value, folder):
-    script, variables = fill_shell(parse(line), {"v": value})
-    done = subprocess.run(
-        [shell, "-c", script], env=os.environ | variables, cwd=folder, capture_output=True, timeout=30
-    )
+def run(line, value, folder, env=None):
+    script = fill_shell(parse(line), {"v": value}, env or {})
+    env = os.environ | script.variables | (env or {})
+    done = subprocess.run(["bash", "-c", script.text], env=env, cwd=folder, capture_output=True, timeout=30)
     return done.stdout.decode() + done.stderr.decode()
 
 
@@ -55,31 +57,70 @@ def run(shell, line, value, folder):
 @example(value="a  * '\"; $(touch x) `touch x` \\\n é")
 def test_a_value_stays_one_piece_of_text(tmp_path, line, value):
     (tmp_path / "for a star to match").touch()
-    for shell in SHELLS:
-        assert run(shell, line, value, tmp_path) == LINES[line].replace("V", value)
+    assert run(line, value, tmp_path) == LINES[line].replace("V", value)
     assert not (tmp_path / "x").exists()
 
 
-@pytest.mark.parametrize("line", ["echo $(( ({{v}} + 1) * 2 ))", "cat <<END\n$((2 * {{v}} + 2))\nEND"])
-def test_integers_work_in_arithmetic(tmp_path, line):
-    assert [run(shell, line, -4, tmp_path) for shell in SHELLS] == ["-6\n"] * len(SHELLS)
+# Each prints its value's number.
+NUMBERS = [
+    "echo $(( ({{v}} + 1) * 2 / 2 - 1 ))",
+    "cat <<END\n$(({{v}}))\nEND",
+    'echo "$(( ("{{v}}") ))" ',
+    "(( n = {{v}} )); echo $n",
+    "echo $[{{v}}]",
+    "for n in $(seq -20 40); do if [[ $n -eq {{v}} ]]; then echo $n; fi; done",
+    "for n in $(seq -20 40); do if [[ '{{v}}' -eq n ]]; then echo $n; fi; done",
+    "let n={{v}}; echo $n",
+    "declare -i n={{v}}; echo $n",
+    "declare -i n; n={{v}}; echo $n",
+    "a=($(seq 0 40) -4 -3 -2 -1); echo ${a[{{v}}]}",
+    "a=(0 0 0 0); a[{{v}}]=x; for n in ${!a[@]}; do if [ ${a[n]} = x ]; then echo $((n ? n : -4)); fi; done",
+    "a=$(printf %040d 0); b=${a:{{v}}}; echo $((${#b} == 4 ? -4 : 40 - ${#b}))",
+    "n={{v}}; echo $((n))",
+    'n="{{v}}"; echo $(( $n * ${n} / n ))',
+    "for n in {{v}}; do echo $((n)); done",
+]
+
+
+@pytest.mark.parametrize("line", NUMBERS)
+def test_an_integer_is_decimal_wherever_bash_reads_a_number_and_text_is_refused(tmp_path, line):
+    found = [run(line, value, tmp_path) for value in (-4, "010", "08", "+5", "0x1f")]
+    assert found == ["-4\n", "10\n", "8\n", "5\n", "31\n"]
+    for value in ("a[$(touch x)]", "HOME", "1+1", "1.5"):
+        with pytest.raises(ValueError, match="not an integer"):
+            fill_shell(parse(line), {"v": value}, {})
+
+
+def test_a_number_keeps_its_spelling_as_text(tmp_path):
+    line = (
+        "n={{v}}; echo $n $((n + 1)) $((10#$n)) $((16#{{v}})) $((N)) {8..{{v}}}; printf '%s %03d' {{v}} {{v}}"
+    )
+    assert run(line, "010", tmp_path, {"N": "010"}) == "010 11 10 16 10 008 009 010\n010 010"
+    assert run('n={{v}}; if [ "$n" = auto ]; then n=4; fi; echo $((n))', "auto", tmp_path) == "4\n"
+    with pytest.raises(ValueError, match="as octal"):
+        fill_shell(parse("n={{v}}; ((n++))"), {"v": "010"}, {})
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "value", "printed"),
     [
-        "echo $(({{v}}))",
-        'echo "$(( ("{{v}}") ))"',
-        "cat <<END\n$(({{v}}))\nEND",
-        "(( {{v}} > 1 ))",
-        "echo $[{{v}}]",
+        ("printf '[%s]' {{v}}", ["a b", "*", "", "it's\n$(x)", 1, [2]], "[a b][*][][it's\n$(x)][1][[2]]"),
+        ("set -u; set -- {{v}}; echo $#", [], "0\n"),
+        ("a=({{v}} c); for x in {{v}}; do echo $x ${#a[@]}; done", ["a", "b"], "a 3\nb 3\n"),
+        ("printf '%s ' \"{{v}}\" '{{v}}' --in={{v}}", [1, 2], "[1, 2] [1, 2] --in=[1, 2] "),
+        ('x={{v}}; echo "$x"; cat <<< {{v}}', ["a"], '["a"]\n["a"]\n'),
     ],
 )
-def test_text_is_refused_in_arithmetic_where_bash_would_run_it(line):
-    with pytest.raises(ValueError, match="not an integer"):
-        fill_shell(parse(line), {"v": "a[$(touch x)]"})
+def test_a_list_that_is_a_word_by_itself_gives_a_word_for_each_item(tmp_path, line, value, printed):
+    assert run(line, value, tmp_path) == printed
 
 
 def test_a_value_cannot_end_a_quoted_here_document():
     with pytest.raises(ValueError, match="would end the here-document"):
-        fill_shell(parse("cat <<'END'\n{{v}}\nEND"), {"v": "a\nEND\ntouch x"})
+        fill_shell(parse("cat <<'END'\n{{v}}\nEND"), {"v": "a\nEND\ntouch x"}, {})
+
+
+@given(st.lists(st.sampled_from([*PIECES, "<<", "E", "((", "[[", "]]", "case", "in", "for", "if", "${"])))
+def test_any_text_can_be_read(pieces):
+    with suppress(ValueError):
+        fill_shell(parse("".join(pieces)), {"v": 1}, {})

@@ -86,7 +86,10 @@ MODULE: Described = {
     "call": (TEXT, "A Python function, as file.py:function or package.module:function."),
     "library": (TEXT, "A C, C++ or Fortran function, as libx.so:symbol."),
     "command": (WORDS, "A program and its arguments, run with no shell."),
-    "shell": (TEXT, "A line or a script for /bin/sh."),
+    "shell": (
+        TEXT,
+        "A line or a script for Bash, which stops at a failure. A #! line names another language.",
+    ),
     "kernel": (TEXT, "An OpenCL kernel, as file.cl:name."),
     "search": (TEXT, "Another module, to run once for each trial."),
     "variants": (TEXTS, "Other modules that do the same job. Each task runs as one of them."),

@@ -1,18 +1,16 @@
 """Reads a workflow's `meters` section."""
 
-import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import FLAG, Reader, Rule
+from iel.formats.workflow.lines import split_command
 from iel.workflow.durations import read_seconds
 from iel.workflow.metering import LONGEST_INTERVAL, SHORTEST_INTERVAL, MeterCommand, Meters
-from iel.workflow.template import PLACEHOLDER
 
 KEYS = ("interval", "rapl", "nvml", "command", "gives", "timeout")
-OPERATORS = ("|", ">", "<", "&&", "||", ";")
 
 
 def _period(value: object) -> float | None:
@@ -58,16 +56,9 @@ def read_meters(reader: Reader, node: Node | None) -> Meters:
 def _read_words(reader: Reader, node: Node) -> tuple[str, ...]:
     items = reader.items(node)
     if isinstance(reader.expanded(node).value, str):
-        # It is split before any value is put in, so a value is always one word.
-        line = PLACEHOLDER.sub(lambda found: found[0].replace(" ", ""), node.value)
-        try:
-            words = shlex.split(line)
-        except ValueError as error:
-            reader.fail(node, f"`command` cannot be split: {str(error).lower()}. Write it as a list.")
+        if (found := split_command(reader, node, 'Write [sh, -c, "..."]')) is None:
             return ()
-        if operator := next((word for word in words if word in OPERATORS), None):
-            reader.fail(node, f'`command` uses no shell, so {operator} cannot work. Write [sh, -c, "..."].')
-        items = [replace(node, value=word, text=word) for word in words]
+        items = found
     if not items:
         reader.fail(node, "`command` is empty. Give a program that prints the host's power.")
     return tuple(reader.name(item, "a word of `command`") for item in items)

@@ -1,12 +1,12 @@
 """Reads one module."""
 
 import re
-import shlex
 from typing import Any
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, Reader, shown
 from iel.formats.workflow.isolation import with_default_isolation
+from iel.formats.workflow.lines import read_script, read_variable, split_command
 from iel.formats.workflow.spaces import read_pruning
 from iel.workflow.errors import suggest
 from iel.workflow.limits import LIMITS
@@ -25,7 +25,7 @@ from iel.workflow.records import (
     Variants,
 )
 from iel.workflow.space import Sampling
-from iel.workflow.template import PLACEHOLDER, Count, Template, Text
+from iel.workflow.template import Count, Template, Text
 
 GROUP_KEYS = ("iterations", "until", "each", "max_active", "depends", "after", "with", "priority")
 RESOURCE_KEYS = (
@@ -61,7 +61,6 @@ TARGETS = {
     "library": (r".+:[A-Za-z_]\w*", "libx.so:symbol"),
     "kernel": (r".+:[A-Za-z_]\w*", "file.cl:name"),
 }
-KEPT_SPACE = "\ufdd2"  # A noncharacter, which stands for a placeholder's spaces while a line is split.
 
 
 def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sampling) -> Module:
@@ -142,12 +141,12 @@ def _read_env(reader: Reader, fields: dict[str, Node]) -> tuple[tuple[str, Text]
     for name, node in variables.items():
         if not re.fullmatch(r"[^=\0]+", name):
             reader.fail(node.key or node, f'"{name}" cannot name a variable. Write `NAME: value`.')
-    return tuple((name, reader.text(node, f"the variable {name}")) for name, node in variables.items())
+    return tuple((name, read_variable(reader, name, node)) for name, node in variables.items())
 
 
 def _read_kind(reader: Reader, name: str, kind: str, fields: dict[str, Node], sampling: Sampling) -> Kind:
     if kind == "shell":
-        return Shell(reader.text(fields[kind], "`shell`", keep=True))
+        return Shell(read_script(reader, fields[kind], "`shell`"))
     if kind == "command":
         return Command(_read_words(reader, fields[kind]))
     if kind == "search":
@@ -171,7 +170,7 @@ def _read_restart(reader: Reader, kind: str, node: Node | None) -> Command | She
     if node is None:
         return None
     if kind == "shell" and not isinstance(node.value, list):
-        return Shell(reader.text(node, "`restart`", keep=True))
+        return Shell(read_script(reader, node, "`restart`"))
     return Command(_read_words(reader, node))
 
 
@@ -196,22 +195,8 @@ def _read_words(reader: Reader, node: Node) -> tuple[Any, ...]:
     elif isinstance(node.value, dict):
         words = [reader.text(node, "`command`")]
     else:
-        # It is split before any value is put in, so a value is always one word.
-        line = PLACEHOLDER.sub(lambda found: found[0].replace(" ", KEPT_SPACE), node.text or str(node.value))
-        try:
-            parts = [part.replace(KEPT_SPACE, " ") for part in shlex.split(line)]
-        except ValueError as error:
-            reader.fail(
-                node, f"`command` cannot be split into words: {str(error).lower()}. Write it as a list."
-            )
+        if (nodes := split_command(reader, node)) is None:
             return ("",)
-        if operator := next(
-            (word for word in line.split() if word in ("|", ">", ">>", "<", "&&", "||", ";")), None
-        ):
-            reader.warn(
-                node, f"`command` uses no shell, so {operator} is only an argument. Did you mean `shell`?"
-            )
-        nodes = [Node(part, node.line, node.column, part, path=node.path) for part in parts]
         words = [reader.text(word, "a word of `command`") for item in nodes for word in reader.items(item)]
     if not words:
         reader.fail(node, "`command` is empty. Give a program and its arguments.")

@@ -1,4 +1,4 @@
-"""Checks the modules that run other modules: searches and variants."""
+"""Checks what modules take from one another and from their groups: searches, variants and values."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,12 @@ from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import Reader
-from iel.workflow.errors import suggest
-from iel.workflow.records import Group, Module, Search, Variants
-from iel.workflow.template import names_in
+from iel.workflow.errors import InputError, suggest
+from iel.workflow.records import Group, Module, Search, Shell, Variants
+from iel.workflow.space import Branched, Drawn
+from iel.workflow.tasks import placeholders_of
+from iel.workflow.template import TASK_NAMES, names_in, parse
+from iel.workflow.text import read_text
 
 Fields = Mapping[str, Mapping[str, Node]]  # By module.
 
@@ -24,13 +27,15 @@ def check_references(
         for step in group.steps:
             runs[step.module] += group.each.size + (group.iterations != 1)
             if isinstance(search := modules[step.module].kind, Search) and search.scores is not None:
-                trial = modules[search.module]
-                names = trial.kind.modules if isinstance(trial.kind, Variants) else (trial.name,)
-                trials = [modules[name] for name in names if name in modules]
+                trials = _choices(modules, search.module)
                 _check_scores(reader, search, trials, group, fields[step.module]["scores"])
+            for module in _choices(modules, step.module):
+                keys = [*group.each.keys, *(step.space.keys if step.space is not None else ())]
+                _check_languages(reader, module, keys, fields[module.name])
             if group.coupled and step.space is None:
                 _check_coupled(reader, modules[step.module], group, fields[step.module])
     for name, module in modules.items():
+        _check_languages(reader, module, [*reader.constants, *TASK_NAMES], fields[name])
         if isinstance(kind := module.kind, Search):
             _check_search(reader, name, kind, modules, fields)
             modules[name] = replace(module, kind=replace(kind, runs_once=runs[name] == 1))
@@ -39,6 +44,53 @@ def check_references(
             puts = tuple(dict.fromkeys(tag for variant in found for tag in variant.puts))
             gets = tuple(dict.fromkeys(tag for variant in found for tag in variant.gets))
             modules[name] = replace(module, puts=puts, gets=gets)
+
+
+def _choices(modules: Mapping[str, Module], name: str) -> list[Module]:
+    kind = modules[name].kind
+    return [
+        modules[one] for one in (kind.modules if isinstance(kind, Variants) else (name,)) if one in modules
+    ]
+
+
+def _check_languages(
+    reader: Reader, module: Module, known: Sequence[str], fields: Mapping[str, Node]
+) -> None:
+    """Only a script in another language than the shell's is read without its placeholders."""
+    for key, program in (("shell", module.kind), ("restart", module.restart)):
+        if isinstance(program, Shell) and isinstance(program.line, str) and "{{" in program.line:
+            for name in dict.fromkeys(filter(known.__contains__, names_in(parse(program.line)))):
+                reader.fail(
+                    fields[key],
+                    f"a script in another language than the shell's gets no placeholders, so {{{{{name}}}}} "
+                    f'would stay as it is. Add env: {{VALUE: "{{{{{name}}}}}"}}, and read that variable.',
+                )
+
+
+def _check_space_is_used(reader: Reader, search: Search, trials: Sequence[Module], node: Node) -> None:
+    """A function gets every key as an argument, but a program gets only those that it names."""
+    if not trials or not all(trial.is_program for trial in trials):
+        return
+    named = {name for trial in trials for name in placeholders_of(trial)}
+    for _, source in (template for trial in trials for template in trial.templates):
+        if not isinstance(source, str):
+            return  # Which file it is depends on the task.
+        try:
+            named.update(names_in(parse(read_text(reader.folder / source))))
+        except InputError:
+            return  # An earlier task may write it.
+    if "trial" in named:
+        return
+    if isinstance(search.space, Branched | Drawn):
+        named.update(key for dimension in search.space.dimensions for key in dimension.when)
+    for key in search.space.keys:
+        if key not in named:
+            entry = node.value.get(key) if isinstance(node.value, dict) else None
+            reader.fail(
+                entry.key if entry and entry.key else node,
+                f'"{search.module}" never names {{{{{key}}}}}, so this key of the `space` changes nothing. '
+                f'Put it in the command or in `env`, as in env: {{VALUE: "{{{{{key}}}}}"}}, or remove it.',
+            )
 
 
 def _check_coupled(reader: Reader, module: Module, group: Group, fields: Mapping[str, Node]) -> None:
@@ -63,6 +115,8 @@ def _check_search(
         reader.fail(fields[trial.name]["copies"], message)
     elif search.scores is not None and not (trial.is_program or isinstance(trial.kind, Variants)):
         reader.fail(fields[name]["scores"], "only a command gives its scores in a file. Remove `scores`.")
+    elif "space" in fields[name]:
+        _check_space_is_used(reader, search, _choices(modules, search.module), fields[name]["space"])
 
 
 def _check_scores(reader: Reader, search: Search, trials: list[Module], group: Group, node: Node) -> None:

@@ -23,7 +23,7 @@ def files(read):
         f"a: {{{OUT}, copies: 2, cwd: '{{{{group_dir}}}}'}}",
         f"a: {{{OUT}}}, b: {{command: hostname, cwd: below, stdout: ../out}}",
         f"a: {{{OUT}}}, b: {{templates: {{out: 1/deck}}, with: [a]}}",
-        f"a: {{{OUT}}}, s: {{search: a, space: {{x: [1, 2]}}, minimize: loss}}",
+        "a: {shell: 'a {{x}}', stdout: out}, s: {search: a, space: {x: [1, 2]}, minimize: loss}",
         f"a: {{{OWN}}}, b: {{command: a, stdout: 'out{{{{y}}}}', each: {{x: [1], y: [2]}}, depends: [a]}}",
         "a: {inputs: ['{{x}}/deck'], each: {x: [1, 2]}, cwd: work}",
     ],

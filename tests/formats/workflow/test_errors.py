@@ -30,7 +30,7 @@ MISTAKES = {
     "modules: {m: {size: {min: ^4, max: 2}}}": "above `max`",
     "modules: {m: {variants: [^x]}}": "not a module",
     "modules: {m: {command: a, priority: ^urgent}}": "high, normal or low",
-    "modules: {m: {command: a}, s: {search: m, space: {x: [1, 2]}, minimize: y, scores: ^f}}": "task_dir",
+    "modules: {m: {shell: 'a {{x}}'}, s: {search: m, space: {x: [1, 2]}, minimize: y, scores: ^f}}": "cwd",
     "modules: {m: {size: ^0}}": "whole number from 1",
     "modules: {m: {size: ^1.5}}": "whole number from 1",
     "modules: {m: {copies: ^true}}": "whole number from 1",

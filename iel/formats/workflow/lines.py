@@ -1,0 +1,95 @@
+"""Reads scripts, one-string commands and variables, and refuses those that would not do what they say."""
+
+import re
+import shlex
+from shutil import which
+
+from iel.formats.workflow.document import Node
+from iel.formats.workflow.fields import Reader
+from iel.workflow.environment import misleading_part
+from iel.workflow.template import PLACEHOLDER, Text, names_in
+
+KEPT_SPACE = "\ufdd2"  # A noncharacter, which stands for a placeholder's spaces while a line is split.
+QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+# In a word, outside quotes. Addresses and options keep what no shell user would mean otherwise there.
+SHELL_SYNTAX = re.compile(
+    r"[|;]+|\d?[<>]+&?\d?|^(?!.*://)[^&]*?(?P<part>&+)|&+$|\$[({]?\w+[)}]?|\$\(|`|^~(?=/|$)"
+    r"|^(?!-|.*=|.*://).*(?:[*?]|\{[^{}:]*(?:,|\.\.)[^{}:]*\}).*"
+)
+TAKES_A_PATTERN = re.compile(r"--?(i?name|i?path|i?regex|include|exclude|glob|pattern)")
+
+
+def read_script(reader: Reader, node: Node, what: str) -> Text:
+    """In a script of another language than the shell's, braces are that language's own."""
+    text = node.text or (node.value if isinstance(node.value, str) else "")
+    if "&" not in text and not text.lstrip().startswith("#!"):
+        return reader.text(node, what, keep=True)
+    from iel.workflow.shell import interpreter_of, syntax_of
+    from iel.workflow.shell_failures import abandoned_job
+
+    if not interpreter_of(text).is_shell:
+        return text
+    line = reader.text(node, what, keep=True)
+    try:
+        number = abandoned_job(syntax_of(line))
+    except ValueError as error:
+        reader.fail(node, f"{error}.")
+        return line
+    if number is not None:
+        place = f"line {number} of {what}" if "\n" in text.strip() else what
+        reader.fail(
+            node,
+            f"{place} starts a job with &, which would be killed when the script ends. "
+            "Add `wait`, or `kill $!` if the job is only a helper.",
+        )
+    return line
+
+
+def read_variable(reader: Reader, name: str, node: Node) -> Text:
+    """Where there is a dollar, parameters stay placeholders, so that their values are never expanded."""
+    what, used = f"the variable {name}", len(reader.uses)
+    value = reader.text(node, what, keep=True)
+    constants = [reader.constants.get(key) for key in names_in(value)]
+    if constants and "$" not in f"{value}{constants}":
+        del reader.uses[used:]
+        return reader.text(node, what)
+    if part := misleading_part(value):
+        reader.fail(
+            node,
+            f"`env` runs no shell, so {what} would hold {part} as text. It knows $NAME and ${{NAME:-text}}. "
+            "Export this variable in a `shell` line, or write $$ for a dollar.",
+        )
+    return value
+
+
+def split_command(reader: Reader, node: Node, remedy: str = "Use `shell`") -> list[Node] | None:
+    """It is split before any value is put in, so a value is always one word."""
+    line = PLACEHOLDER.sub(lambda found: found[0].replace(" ", KEPT_SPACE), node.text or str(node.value))
+    line = QUOTED.sub(lambda found: "" if found[0] == "\\\n" else found[0], line)
+    try:
+        parts = [part.replace(KEPT_SPACE, " ") for part in shlex.split(line)]
+    except ValueError as error:
+        reader.fail(node, f"`command` cannot be split into words: {str(error).lower()}. Write it as a list.")
+        return None
+    if syntax := _shell_syntax(QUOTED.sub("_", PLACEHOLDER.sub("_", line.replace(KEPT_SPACE, " ")))):
+        reader.fail(
+            node,
+            f"`command` uses no shell, so {syntax} cannot work. {remedy}, "
+            "or write a list of words if the program is to get it as it is.",
+        )
+    return [Node(part, node.line, node.column, part, path=node.path) for part in parts]
+
+
+def _shell_syntax(bare: str) -> str | None:
+    """The first thing that only a shell would understand, in a line without its quoted parts."""
+    words = bare.split()
+    if words and re.match(r"[A-Za-z_]\w*=", words[0]):
+        return f"setting {words[0].partition('=')[0]} before the program"
+    for before, word in zip(["", *words], words, strict=False):
+        found = SHELL_SYNTAX.search(word)
+        if found and not (TAKES_A_PATTERN.fullmatch(before) and re.search(r"[*?]", found[0])):
+            return found["part"] or found[0]
+    for program in re.findall(r"\n([^\s-]\S*)", bare.strip()):
+        if "/" not in program and which(program):
+            return f"a second line that runs {program}"
+    return None
