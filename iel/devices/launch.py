@@ -104,8 +104,8 @@ def launch(
 def compile_binary(device_id: str, source: Path, defines: Defines | None = None) -> bytes:
     """The content of a `binary` file that holds every kernel of the source, for devices of this model."""
     with blame(device_id, source.name):
-        program = build_program(open_session(device_id), load_source(source, defines), None)
-        return seal(bytes(program.binaries[0]))
+        loaded = load_source(source, defines)
+        return seal(bytes(build_program(open_session(device_id), loaded, None).binaries[0]), loaded)
 
 
 @contextmanager

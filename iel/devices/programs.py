@@ -74,7 +74,7 @@ def kernel_names(program: cl.Program) -> list[str]:
 @lru_cache(maxsize=64)
 def build_program(session: Session, source: Source, binary: Binary | None) -> cl.Program:
     if binary is not None:
-        return _load(session, binary.path)
+        return _load(session, binary.path, source)
     if not session.handle.compiler_available:
         raise KernelError(f"{source.path}: {session.device.id} has no compiler. Give a prebuilt `binary`.")
     if remedy := vendors.missing_tool(session.device.platform, session.device.type):
@@ -109,8 +109,8 @@ def _build(program: cl.Program, options: list[str]) -> cl.Program:
     return program
 
 
-def _load(session: Session, path: Path) -> cl.Program:
-    content = read_binary(path)
+def _load(session: Session, path: Path, source: Source) -> cl.Program:
+    content = read_binary(path, source)
     try:
         return _build(cl.Program(session.context, [session.handle], [content]), [])
     except cl.Error as error:

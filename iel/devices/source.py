@@ -38,6 +38,8 @@ class Source(Struct, frozen=True):
     path: str
     text: str  # `#line` directives keep the compiler's messages pointing at the user's files.
     digest: str
+    code: str = ""  # Of the files, without comments or layout, and without the defines.
+    defines: tuple[tuple[str, str], ...] = ()
 
 
 _loaded: dict[tuple[Path, str], tuple[Source, dict[Path, _Stamp]]] = {}
@@ -61,7 +63,8 @@ def load_source(path: Path, defines: Defines | None = None) -> Source:
     expansion = _Expansion(path, macros)
     expansion.add(path, ())
     digest = hashlib.sha256("\0".join([header, *expansion.texts]).encode()).hexdigest()[:12]
-    source = Source(str(path), f'#line 1 "defines"\n{header}' + "\n".join(expansion.lines) + "\n", digest)
+    text = f'#line 1 "defines"\n{header}' + "\n".join(expansion.lines) + "\n"
+    source = Source(str(path), text, digest, " ".join(expansion.words), tuple(macros.items()))
     if all(stamp is None or time.time_ns() - stamp[0] > _SETTLED_NS for stamp in expansion.stamps.values()):
         if len(_loaded) >= _KEPT_SOURCES:
             _loaded.clear()
@@ -109,6 +112,7 @@ class _Expansion:
         self.macros = macros
         self.lines: list[str] = []
         self.texts: list[str] = []
+        self.words: list[str] = []
         self.stamps: dict[Path, _Stamp] = {}
         self.size = 0
 
@@ -119,6 +123,7 @@ class _Expansion:
         self.texts.append(text)
         real = path.resolve()
         lines = _STRING_OR_COMMENT.sub(_blank_comment, text).split("\n")
+        self.words += " ".join(lines).split()
         once = any(_ONCE.fullmatch(line) for line in lines)
         if once:
             guard = f"IEL_ONCE_{hashlib.sha256(bytes(real)).hexdigest()[:12]}"

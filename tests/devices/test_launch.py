@@ -1,7 +1,8 @@
+import hashlib
+
 import numpy as np
 import pytest
 
-from iel.devices.binaries import read_binary
 from iel.devices.inventory import discover
 from iel.devices.launch import (
     Buffer,
@@ -195,8 +196,11 @@ def test_a_binary_stands_in_for_the_source(device, write, tmp_path):
 
     assert run("__kernel void k(__global int *out);").outputs["out"].tolist() == [42]
     binary = tmp_path / "raw.bin"
-    binary.write_bytes(read_binary(tmp_path / "k é.bin"))
+    binary.write_bytes(raw := content.partition(b'"defines":{}}\n')[2])
     assert run("__kernel void k(__global int *out) {}").outputs["out"].tolist() == [42]
+    binary = tmp_path / "version-1.bin"
+    binary.write_bytes(b"IEL binary 1\n" + hashlib.sha256(raw).digest() + raw)
+    assert run("__kernel void k(__global int *out) { *out = 42; }").outputs["out"].tolist() == [42]
     with pytest.raises(KernelError, match="has other parameters"):
         run("__kernel void k(__global int *out, int n);")
     for damaged in (b"", b"not a binary" * 20, content[:10], content[:200], content[: len(content) // 2]):
@@ -204,3 +208,21 @@ def test_a_binary_stands_in_for_the_source(device, write, tmp_path):
         binary.write_bytes(damaged)
         with pytest.raises(KernelError, match=r"is damaged|is not a binary for"):
             run("__kernel void k(__global int *out);")
+
+
+def test_a_binary_of_other_code_or_defines_is_refused(device, write, tmp_path):
+    text = "#ifndef M\n#define M 1\n#endif\n__kernel void k(__global int *out) { *out = N * M * F; }"
+    binary = tmp_path / "k.bin"
+    binary.write_bytes(compile_binary(device, write(text), {"N": 21, "F": "2e0"}))
+
+    def run(text, **defines):
+        keys = {"global_size": 1, "arguments": {"out": OUTPUT}, "binary": binary, "defines": defines}
+        return launch(device, write(text), "k", **keys).outputs["out"].tolist()
+
+    assert run(f"// A comment.\n\n{text}", N=21, F=2.0, UNUSED=1) == run(text) == [42]
+    with pytest.raises(KernelError, match="from other code"):
+        run(text.replace("N * M", "N + M"), N=21)
+    with pytest.raises(KernelError, match="with the define N as 21, not 22"):
+        run(text, N=22)
+    with pytest.raises(KernelError, match="without the define M"):
+        run(text, M=2)
