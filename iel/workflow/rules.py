@@ -1,11 +1,14 @@
 """A workflow's checked rules, and the decisions that they lead to."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.workflow.tasks import Key
 from iel.workflow.template import Text
+from iel.workflow.topology import is_same_host
 
 Action = Literal[
     "pause",
@@ -91,6 +94,13 @@ class Rule(Struct, frozen=True):
     responses: tuple[Response, ...]
     cooldown: float = 0.0
     at_most: int | None = None
+
+    def among(self, hosts: Iterable[str]) -> "Rule":
+        """This rule, with the host that it watches spelt as a run on these hosts spells it."""
+        if (given := self.trigger.host) is None or self.trigger.about != "host":
+            return self
+        alike = {host for host in hosts if is_same_host(host, given)}
+        return replace(self, trigger=replace(self.trigger, host=alike.pop())) if len(alike) == 1 else self
 
 
 Effect = Literal[

@@ -35,6 +35,13 @@ class Topology(Struct, frozen=True):
     whole_cluster: bool = False  # Whether it may have hosts that the run has not.
 
 
+def is_same_host(one: str, other: str) -> bool:
+    """Letter case does not matter, and either name may leave out the domain."""
+    if "." in one and "." in other:
+        return one.casefold() == other.casefold()
+    return _stem(one) == _stem(other)
+
+
 def match_hosts(topology: Topology, present: Iterable[str]) -> dict[str, Host]:
     """The topology's host for each of the run's. Raises InputError unless the two agree."""
     by_name = {host.name.casefold(): host for host in topology.hosts}
@@ -44,7 +51,7 @@ def match_hosts(topology: Topology, present: Iterable[str]) -> dict[str, Host]:
     matched: dict[str, Host] = {}
     left_out = []
     for name in dict.fromkeys(present):
-        alike = [host for host in by_stem.get(_stem(name), ()) if "." not in name or "." not in host.name]
+        alike = [host for host in by_stem.get(_stem(name), ()) if is_same_host(name, host.name)]
         if (found := by_name.get(name.casefold(), alike[0] if len(alike) == 1 else None)) is None:
             left_out.append(name)
         else:

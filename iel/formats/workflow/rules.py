@@ -189,10 +189,10 @@ def _is_reported(reader: Reader, fields: dict[str, Node], when: str, sources: li
     if when in BUILT_IN:
         if evidence is Evidence.CERTAIN:
             message = (
-                f'"{when}" is built in, and a module reports it too. This rule watches the reported one. '
-                "Add `reported: true` to confirm that, or `reported: false` for the built-in one."
+                f'"{when}" is built in, and a module reports it too. '
+                "Add `reported: true` for the reported one, or `reported: false` for the built-in one."
             )
-            reader.warn(node, message)
+            reader.fail(node, message)
         return evidence is Evidence.CERTAIN
     is_misspelt = get_close_matches(when.casefold(), BUILT_IN, n=1, cutoff=0.85)
     if evidence is Evidence.NONE or (evidence is Evidence.POSSIBLE and is_misspelt):

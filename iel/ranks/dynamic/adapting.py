@@ -47,7 +47,9 @@ class Adapting:
         self._run, self._scheduler, self._flights, self._stopping = run, scheduler, flights, stopping
         self._choices, (self._clock, self._wall_clock) = choices, clocks
         self._engine = Engine(
-            workflow.rules, policy.seed if policy else 0, lambda task: choices.variants.costs(task.key)
+            tuple(rule.among(run.roles.hosts) for rule in workflow.rules),
+            policy.seed if policy else 0,
+            lambda task: choices.variants.costs(task.key),
         )
         self._rules = {rule.name: rule for rule in workflow.rules}
         self._capping = Capping(run.recorder.tally.power, choices.draws)

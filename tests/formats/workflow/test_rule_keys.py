@@ -27,7 +27,7 @@ def rules(tmp_path):
     def rules(*lines):
         reader = Reader("w.yaml", tmp_path, [])
         node = document.parse("".join(f"- {{{line}}}\n" for line in lines), "w.yaml", reader.problems)
-        return read_rules(reader, node, MODULES), [str(item) for item in reader.problems + reader.warnings]
+        return read_rules(reader, node, MODULES), [str(item) for item in reader.problems]
 
     return rules
 
@@ -60,9 +60,10 @@ def test_units_steps_and_variants(rules):
     assert loss.trigger.reported
 
 
-def test_a_reported_name_wins_over_a_built_in_one_with_a_warning(rules):
-    (rule,), (warning,) = rules("when: energy, of: train, below: 0, do: kill")
-    assert rule.trigger.reported and "Add `reported: true`" in warning
+def test_a_watched_host_is_found_in_any_case_and_without_its_domain(rules):
+    (rule,), _ = rules("when: host_power, host: Node7, above: 1, do: kill")
+    assert rule.among(["node70.site", "node7.site", "node7.site"]).trigger.host == "node7.site"
+    assert rule.among(["node7.a", "node7.b"]) == rule.among(["node8"]) == rule
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,7 @@ def test_a_reported_name_wins_over_a_built_in_one_with_a_warning(rules):
     [
         ("when: powr, above: 1, do: kill", '1:10: "powr" is no built-in metric or event'),
         ("when: loss, of: solve, above: 1, do: kill", "no module is seen to report it"),
+        ("when: energy, of: train, below: 0, do: kill", "is built in, and a module reports it too"),
         ("when: power, above: 1, do: paws", '"paws" is no action'),
         ("when: power, of: solv, above: 1, do: kill", 'not a module. Did you mean "solve"?'),
         ("when: cron, at: '61 * * * *', do: resume", "is a bad cron line"),
