@@ -61,6 +61,28 @@ def test_tpe_nears_the_optimum_of_branin(project):
     assert min(table, key=lambda row: float(row["f"]))["x"] == str(best["params"]["x"])
 
 
+def test_a_search_whose_sampler_dies_is_launched_again_and_not_left_to_chance(project):
+    code = """
+    import iel, psutil
+    def f(x):
+        if iel.task().trial == 2:
+            for other in psutil.Process().parent().children(recursive=True):
+                if "iel.solvers.tpe_server" in other.cmdline():
+                    other.kill()
+        return {"f": x * x}
+    """
+    workflow = """
+    modules:
+      f: {call: m.py:f}
+      tune: {search: f, space: {x: {from: -1.0, to: 1.0}}, method: tpe, trials: 8, minimize: f}
+    """
+    project.write("workflow.yaml", workflow)
+    project.write("m.py", code)
+    done = project.iel("run", "-n", "2", "--run-dir", "run")
+    assert done.returncode == 0 and "the TPE sampler has died" in done.stderr, done
+    assert "launched again" in done.stderr and len(rows(project)) == 8
+
+
 def test_a_killed_search_keeps_its_points_and_more_trials_extend_it(project):
     workflow = """
     params: {trials: 20}

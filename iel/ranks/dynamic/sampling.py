@@ -12,6 +12,8 @@ from iel.search.asking import Ask
 from iel.transport.launchers import without_job
 from iel.workflow.sweep import Point
 
+REMEDY = "--resume starts it again, with the trials so far"
+
 
 class Sampling:
     def __init__(self) -> None:
@@ -27,16 +29,19 @@ class Sampling:
             )
 
     def ask(self, ask: Ask) -> "Future[Point | None]":
-        """The result is None if the space is used up. It raises if the process has died."""
+        """The result is None if the space is used up. It is a ChildProcessError if the process has died."""
         return self._thread.submit(self._exchange, ask)
 
     def _exchange(self, ask: Ask) -> Point | None:
         process = self._process
         if process is None or process.stdin is None or process.stdout is None:
-            raise ChildProcessError("it could not be started")
-        process.stdin.write(pickle.dumps(ask))
-        process.stdin.flush()
-        point: Point | None = pickle.load(process.stdout)
+            raise ChildProcessError(f"the TPE sampler could not be started. {REMEDY}")
+        try:
+            process.stdin.write(pickle.dumps(ask))
+            process.stdin.flush()
+            point: Point | None = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise ChildProcessError(f"the TPE sampler has died. {REMEDY}") from None
         return point
 
     def close(self) -> None:

@@ -122,9 +122,7 @@ class Searches:
             if not answer.done():
                 return "later"
             search.answer = None
-            line.values, line.pickled = record_result(
-                self._answered(answer) or search.kind.space.point(trial.copy)
-            )
+            line.values, line.pickled = record_result(answer.result() or search.kind.space.point(trial.copy))
         search.began = now if search.began is None else search.began
         self._run.recorder.add(line)
         self._take_point(search, line)
@@ -145,14 +143,6 @@ class Searches:
         search.answer = self._sampling.ask(ask)
         self.asking.append(search.answer)
         return search.answer
-
-    def _answered(self, answer: Future[Point | None]) -> Point | None:
-        if error := answer.exception():
-            self._warn(
-                f"the TPE sampler has failed ({type(error).__name__}), so later trials are drawn at random."
-            )
-            return None
-        return answer.result()
 
     def has_answers(self) -> bool:
         """Whether a sampler has answered since this was last asked."""
