@@ -25,6 +25,7 @@ from iel.workflow.metering import Meters
 STEPS = 10
 SETTLING = 0.25  # The part of a step that is not measured.
 QUIET_PERCENT = 10
+QUIET_TRIES = 4
 CURVED_FROM = 0.75  # A curve through lower loads alone could go anywhere at the higher ones.
 MAX_ROWS = 20_000
 MAX_PROBLEMS = 20
@@ -48,8 +49,7 @@ def from_meter(meters: Meters, seconds: float, say: Callable[[str], None]) -> Cp
     steps = sorted({round(usable * step / STEPS) for step in range(STEPS + 1)})
     if usable < cores:
         say(f"warning: only {usable} of the host's {cores} cores can be loaded from here.")
-    if (percent := psutil.cpu_percent(min(seconds, 0.5))) > QUIET_PERCENT:
-        say(f"warning: the host is {percent:.0f}% busy already, so the model will be too high at low loads.")
+    _require_quiet(seconds)
     watts = []
     for busy in steps:
         with _spinning(busy):
@@ -62,7 +62,21 @@ def from_meter(meters: Meters, seconds: float, say: Callable[[str], None]) -> Cp
         whole, *parts = (value for value in read if isinstance(value, float))
         watts.append(whole - sum(parts))
         say(f"{count(busy, 'busy core')}: {watts[-1]:.1f} W")
+    _require_quiet(seconds)
     return _cpu_calibration([busy / cores for busy in steps], watts, own.name, None)
+
+
+def _require_quiet(seconds: float) -> None:
+    """The meter sees the whole host, so other work would enter the model as if it were idle power."""
+    readings = []
+    for _ in range(QUIET_TRIES):
+        readings.append(psutil.cpu_percent(min(seconds, 0.5)))
+        if readings[-1] <= QUIET_PERCENT:
+            return
+    raise InputError(
+        f"Cannot calibrate: other work keeps the host {min(readings):.0f}% busy. "
+        "Try again when it is idle, or calibrate from a table."
+    )
 
 
 @contextmanager

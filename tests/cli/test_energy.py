@@ -2,14 +2,17 @@
 
 import json
 import os
+import sys
 
 import pytest
 from pytest import approx
 
 from iel.cli.main import main
+from tests.running import finish
 
 # A stand-in meter: 50 W, and 10 W for each child of its caller, among which it is one.
 COUNTS_CHILDREN = "n=$(cat /proc/$PPID/task/*/children | wc -w); echo $((40 + 10 * n))"
+AS_IF_IDLE = "import psutil, iel.cli.main as cli; psutil.cpu_percent = lambda seconds: 0.0; cli.main()"
 
 
 @pytest.fixture
@@ -69,9 +72,13 @@ def test_a_bad_table_is_refused_and_nothing_is_kept(energy, table, message):
     assert not os.listdir(os.environ["IEL_MODELS"])
 
 
-def test_a_meter_calibrates_this_host_under_stepped_loads(project, energy):
+def test_a_meter_calibrates_this_host_under_stepped_loads_unless_it_is_busy(project, energy, monkeypatch):
     project.write("meter", COUNTS_CHILDREN)
-    done = project.iel("energy", "calibrate", "--command", "sh meter", "--seconds", "0.1", "--json")
+    words = ["calibrate", "--command", "sh meter", "--seconds", "0.1"]
+    monkeypatch.setattr("psutil.cpu_percent", lambda seconds: 40.0)
+    assert "keeps the host 40% busy" in energy(*words, exits=2)
+    monkeypatch.setattr("psutil.cpu_percent", lambda seconds: 0.0)
+    done = finish(project.spawn([sys.executable, "-c", AS_IF_IDLE, "energy", *words, "--json"]))
     model = json.loads(done.stdout)["calibration"]["model"]
     assert [model[term] for term in ("idle", "linear", "square")] == approx(
         [50, 10 * model["cores"], 0], abs=0.01
