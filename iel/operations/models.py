@@ -5,9 +5,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.cost.library import Library, Measurement, Query, Summary
 from iel.cost.store import MAX_ROWS, MAX_ROWS_PER_PAIR
@@ -65,6 +67,13 @@ def predict(path: Path, folder: Path | None) -> Predicted:
     if not measurements:
         message = "holds no measurements. Run `iel models fit TABLE` or `iel profile`, or check --models."
         raise InputError(Problem(message, str(library.folder)))
+    queries = _as_measured(queries, measurements)
+    subjects, devices = {query.subject for query in queries}, {query.device for query in queries}
+    related = [row for row in measurements if row.subject in subjects]
+    related = related or [row for row in measurements if row.device in devices]
+    known = {name for row in related for name in row.features}
+    absent = sorted(known - {*sheet.features})
+    sheet.refuse_misspelt(known, absent)
     predictions = library.predict(queries, guess=True)
     added = [[_rounded(item.seconds if item else None) for item in predictions]]
     if any(item and item.watts is not None for item in predictions):
@@ -75,11 +84,8 @@ def predict(path: Path, folder: Path | None) -> Predicted:
     rows = [
         (*(row[index] for index in kept), *new) for row, *new in zip(sheet.table.rows, *added, strict=True)
     ]
-    subjects, devices = {query.subject for query in queries}, {query.device for query in queries}
-    related = [row for row in measurements if row.subject in subjects]
-    related = related or [row for row in measurements if row.device in devices]
     notes = _near_twins(queries, measurements)
-    if absent := sorted({name for row in related for name in row.features} - {*sheet.features}):
+    if absent:
         notes.append(f"no numbers for {', '.join(absent)}; their usual values are assumed.")
     return Predicted(columns, rows, notes)
 
@@ -89,6 +95,23 @@ def describe(folder: Path | None) -> tuple[Path, list[Summary]]:
     return library.folder, library.fit()
 
 
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
+def _as_measured(queries: list[Query], held: Sequence[Measurement]) -> list[Query]:
+    """A name that was measured in just one spelling stands for that one, so "GPU" finds "gpu"."""
+    for field in ("subject", "device"):
+        spellings = defaultdict(set)
+        for name in {getattr(row, field) for row in held}:
+            spellings[_plain(name)].add(name)
+        only = {plain: names.pop() for plain, names in spellings.items() if len(names) == 1}
+        given = (getattr(query, field) for query in queries)
+        found = [only.get(_plain(name), name) for name in given]
+        queries = [replace(query, **{field: name}) for query, name in zip(queries, found, strict=True)]
+    return queries
+
+
 def _near_twins(given: Sequence[Query | Measurement], held: Sequence[Measurement]) -> list[str]:
     """Names are exact, as they are in OpenCL, but "Blur" beside "blur" is more likely a slip."""
     notes = []
@@ -96,7 +119,7 @@ def _near_twins(given: Sequence[Query | Measurement], held: Sequence[Measurement
         names = {getattr(row, field) for row in given}
         spellings = defaultdict(list)
         for name in sorted(names | {getattr(row, field) for row in held}):
-            spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+            spellings[_plain(name)].append(name)
         for twins in spellings.values():
             if len(twins) > 1 and not names.isdisjoint(twins):
                 notes.append(
@@ -150,6 +173,16 @@ class _Sheet:
                     row[name] = value
         self._stop_if_faulty()
         return [Query(*parts) for parts in zip(subjects, devices, features, strict=True)]
+
+    def refuse_misspelt(self, known: set[str], absent: list[str]) -> None:
+        """A feature's usual value must not stand in for numbers that the table gives under a like name."""
+        for name in self.features:
+            if name not in known and (like := get_close_matches(name, absent, n=1, cutoff=0.8)):
+                column = self.table.columns[self.positions[name]]
+                self._refuse(
+                    f'the measurements have "{like[0]}", and no "{column}". Rename the column, or remove it.'
+                )
+        self._stop_if_faulty()
 
     def measurements(self) -> list[Measurement]:
         rows = len(self.table.rows)

@@ -93,6 +93,12 @@ def test_a_library_that_is_empty_or_not_a_folder(iel, tmp_path):
     assert "cannot hold a model library" in iel("--models", tmp_path / "rows.csv", code=2).err
 
 
-def test_names_that_differ_only_in_case_are_pointed_out(iel):
+def test_a_slip_in_a_name_or_a_column_gives_no_other_prediction(iel):
     iel("fit", table=TABLE)
-    assert '"GPU" and "gpu" count as two devices' in iel("predict", table=TABLE.replace("gpu", "GPU")).err
+    (row,) = json.loads(iel("predict", "--json", table="kernel,device,work_items\nBlur,GPU,1000\n").out)[
+        "rows"
+    ]
+    assert (row["device"], row["predicted_seconds"]) == ("GPU", approx(0.02, rel=0.02))
+    refusal = iel("predict", table="kernel,device,workitems\nblur,gpu,1000\n", code=2).err
+    assert 'have "work_items", and no "workitems"' in refusal
+    assert '"GPU" and "gpu" count as two devices' in iel("fit", table=TABLE.replace("gpu", "GPU")).err
