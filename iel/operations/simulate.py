@@ -24,7 +24,7 @@ from iel.ranks.simulated.recording import Recording, read_recording
 from iel.ranks.simulated.scripts import simulable
 from iel.ranks.simulated.workers import MAX_TASKS
 from iel.workflow.errors import InputError, Problem, count
-from iel.workflow.power import DEFAULT_CPU, DEFAULT_GPU
+from iel.workflow.power import DEFAULT_CPU, DEFAULT_GPU, CpuModel
 from iel.workflow.records import UNBOUNDED, Search, Workflow
 
 LAUNCH_SECONDS = 0.8  # For mpiexec and Python to start and leave, with a few ranks.
@@ -87,6 +87,7 @@ def simulate(question: Question) -> list[Forecast]:
         machines = [_machine(question, workflow, recording, ranks) for ranks in sizes]
         for machine in machines:  # So that no simulation is waited for in vain.
             _check_fit(machine, workflow)
+        machines = [_with_enough_cores(machine, workflow, recording) for machine in machines]
         forecasts = []
         for number, machine in enumerate(machines):
             (folder := Path(scratch, str(number))).mkdir()
@@ -151,6 +152,18 @@ def _check_fit(machine: Machine, workflow: Workflow) -> None:
         raise InputError(*error.problems, "In a simulation, --gpus-per-host gives more.") from None
 
 
+def _with_enough_cores(machine: Machine, workflow: Workflow, recording: Recording | None) -> Machine:
+    """Simulated tasks do not slow one another, so a host with more workers draws more than the model's."""
+    cpu, roles = machine.cpu, machine.roles(workflow)
+    if cpu.cores is None:
+        return machine
+    recorded = recording.workers_per_host if recording else 0
+    workers = max(Counter(roles.hosts[rank] for rank in roles.workers).values())
+    times = max(1.0, workers / max(cpu.cores, recorded))
+    wider = CpuModel(cpu.idle * times, cpu.linear * times, cpu.square * times, round(cpu.cores * times))
+    return replace(machine, cpu=wider)
+
+
 def _caveats(workflow: Workflow, recording: Recording | None) -> Iterator[str]:
     """What this workflow has that a simulation cannot know."""
     for group in workflow.groups:
@@ -197,11 +210,6 @@ def _forecast(job: SimulatedJob, machine: Machine, caveats: list[str]) -> Foreca
     if tally.failures:
         first = tally.failures[0]
         notes.append(f'A task of "{job.run.workflow.step_of(first.task).module}" would fail: {first.error}.')
-    if machine.cpu.cores is not None and min(machine.ranks_per_host, len(roles.workers)) > machine.cpu.cores:
-        notes.append(
-            f"The power model is of a host with {count(machine.cpu.cores, 'core')}, so the joules are too "
-            "few. Give --ranks-per-host."
-        )
     return Forecast(
         ranks=machine.ranks,
         workers=len(roles.workers),

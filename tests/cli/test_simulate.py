@@ -46,6 +46,14 @@ def test_time_and_energy_follow_from_estimates_and_nothing_is_written(simulate, 
     assert "2h00m" in capsys.readouterr().out
 
 
+def test_more_workers_than_the_calibrated_host_has_cores_draw_more(simulate, capsys):
+    Path("t.csv").write_text("load,watts\n0,60\n0.5,80\n1,100\n")
+    assert main(["energy", "calibrate", "t.csv"]) == 0 and capsys.readouterr()
+    workers = 4 * os.cpu_count()
+    found = simulate(SWEEP.replace("8", str(workers)) % "", f"-n {workers + 1}")
+    assert (found["seconds"], found["joules"]) == (near(HOUR), pytest.approx(4 * 100 * HOUR, rel=1e-3))
+
+
 def test_a_module_without_a_cost_is_named(simulate):
     found = simulate("modules: {a: {shell: x}, b: {shell: x, estimate: 9, depends: [a]}}", "-n 2")
     assert (found["unknown"], found["seconds"]) == (["a"], near(10, 0.2))

@@ -38,6 +38,12 @@ class Recording(Struct):
         hosts = Counter(self.launched.hosts if self.launched else ())
         return max(hosts.values()) if len(hosts) > 1 else None
 
+    @property
+    def workers_per_host(self) -> int:
+        if (launched := self.launched) is None:
+            return 0
+        return max(Counter(launched.hosts[rank] for rank in launched.workers).values())
+
 
 def read_recording(run_dir: Path) -> Recording:
     """Raises InputError."""
