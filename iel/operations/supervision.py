@@ -11,6 +11,7 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from iel.journal.folder import journal_path, stop_path
+from iel.journal.pulse import Pulse
 from iel.journal.reader import Reader
 from iel.operations.status import Run
 
@@ -80,12 +81,13 @@ class Supervisor(ExitStack):
         watch: Callable[[Run], None],
     ) -> None:
         began = has_hurried = False
-        ended = asked = math.inf  # When the run was first seen to have ended, and to be asked to stop.
+        pulse = Pulse(self._folder)
+        ended = asked = math.inf  # When the run had ended and its ranks were idle, and was asked to stop.
         while not _has_ended(job):
             if began := run.update() if began else has_begun():
                 watch(run)
             if began and run.tally.finished is not None:
-                ended, asked = min(ended, monotonic()), math.inf
+                ended, asked = monotonic() if pulse.has_beaten() else min(ended, monotonic()), math.inf
             elif began and self._ask_to_stop(job):
                 asked = min(asked, monotonic())
             limit = min(ended + LINGER_SECONDS, max(asked, run.last_beat) + SILENT_SECONDS, self._deadline)

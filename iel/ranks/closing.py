@@ -5,11 +5,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import monotonic
+from time import monotonic, sleep
 from typing import NoReturn
 
 from mpi4py import MPI
 
+from iel.journal.pulse import Pulse
 from iel.ranks.leftovers import Leftovers, exit_now, write_open_files
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
 from iel.transport.messages import Leaving, Stop
@@ -18,7 +19,7 @@ from iel.transport.waiting import wait_until
 CLOSE_SECONDS = 6.0  # For every rank to answer, once rank 0 has summed the run up.
 DRIVER_SECONDS = 30.0  # The same for a driver, whose own work an abort would end too.
 ANSWER_SECONDS = 0.5  # Before an abort, for the ranks that are not stuck to ask for time.
-EXIT_SECONDS = 10.0  # For exit handlers and MPI_Finalize.
+EXIT_SECONDS = 10.0  # For MPI_Finalize, and for exit handlers that do no work.
 LINGER_SECONDS = 2.0
 
 
@@ -57,9 +58,7 @@ def leave_abruptly(board: Switchboard) -> NoReturn:
     """Some ranks cannot come. The others run their exit handlers and write their files before the abort."""
     post, code = board.post, board.exit_code or 0
     began = monotonic()
-    limit = threading.Timer(EXIT_SECONDS, board.abort, [code])
-    limit.daemon = True
-    limit.start()
+    threading.Thread(target=_abort_when_idle, args=(board, code), name="iel-aborter", daemon=True).start()
     if post.rank != EXECUTIVE:
         post.send(EXECUTIVE, Leaving(ready=False))
     exit_now()
@@ -78,10 +77,18 @@ def leave_abruptly(board: Switchboard) -> NoReturn:
     board.abort(code)
 
 
+def _abort_when_idle(board: Switchboard, code: int) -> None:
+    pulse = board.run_dir and Pulse(board.run_dir)
+    sleep(EXIT_SECONDS)
+    while pulse and pulse.has_beaten():
+        sleep(EXIT_SECONDS)
+    board.abort(code)
+
+
 @contextmanager
 def bounded_exit(board: Switchboard) -> Iterator[None]:
     """Whatever the calls that run within this leave behind, the process can exit afterwards."""
-    leftovers = Leftovers()
+    leftovers = Leftovers(lambda: Pulse(board.run_dir).beat() if board.run_dir else None)
     if board.cutoff is not None:
         atexit.register(_meet, board, leftovers, os.getpid())
     with leftovers.gathering():

@@ -26,7 +26,9 @@ class Cutoff:
 
     def __init__(self) -> None:
         self.abort: Callable[[int, str], None] | None = None  # Takes the code and the cause, once MPI is up.
+        self.is_at_work: Callable[[], bool] = lambda: False  # Whether any rank was, since it was last asked.
         self._latest = math.inf
+        self._allowed = 0.0
         self._due: tuple[float, int, str] | None = None
         self._changed = threading.Condition()
         self._exit: _KernelTimer | None = None
@@ -38,7 +40,8 @@ class Cutoff:
         _KernelTimer(ending.last, number=signal.SIGCONT)
 
     def allow(self, seconds: float, code: int) -> None:
-        """The run has ended with that code, and the job is to be gone within so long."""
+        """The run has ended with that code, and the job is to be gone within so long of its last work."""
+        self._allowed = seconds
         self._set(min(monotonic() + seconds, self._latest), code, "the run has ended, but a rank lingers")
 
     def _set(self, time: float, code: int, cause: str) -> None:
@@ -47,16 +50,23 @@ class Cutoff:
                 threading.Thread(target=self._wait, name="iel-cutoff", daemon=True).start()
             self._due = (time, code, cause)
             self._changed.notify()
-        if self._exit is not None:
-            self._exit.cancel()
-        self._exit = _KernelTimer(time + ABORT_SECONDS, code=code)
+            if self._exit is not None:
+                self._exit.cancel()
+            self._exit = _KernelTimer(time + ABORT_SECONDS, code=code)
 
     def _wait(self) -> None:
         with self._changed:
-            while self._due is not None and (left := self._due[0] - monotonic()) > 0:
-                self._changed.wait(min(left, LONGEST_SECONDS))
-        if self._due is not None and self.abort is not None:
-            self.abort(*self._due[1:])
+            assert self._due is not None
+            while True:
+                time, code, cause = self._due
+                if (left := time - monotonic()) > 0:
+                    self._changed.wait(min(left, LONGEST_SECONDS))
+                elif time < self._latest and self.is_at_work():
+                    self.allow(self._allowed, code)
+                else:
+                    break
+        if self.abort is not None:
+            self.abort(code, cause)
 
 
 class _Event(ctypes.Structure):

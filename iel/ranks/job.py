@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from iel.devices.allotment import granted_gpus, granted_memory
 from iel.devices.topology import numa_node
 from iel.journal.folder import stop_path
+from iel.journal.pulse import Pulse
 from iel.ranks.closing import bounded_exit, close, leave_abruptly
 from iel.ranks.cutoff import Cutoff
 from iel.ranks.handing import give
@@ -91,7 +92,9 @@ def _play(board: Switchboard, job: Job) -> None:
     assert isinstance(setup, Setup)
     is_beside = setup.hosts[post.rank] == setup.hosts[EXECUTIVE]
     clock.adopt(setup.time, setup.clock_offset if is_beside else None)
-    run_dir = Path(os.fsdecode(setup.run_dir))
+    run_dir = board.run_dir = Path(os.fsdecode(setup.run_dir))
+    if job.cutoff is not None:
+        job.cutoff.is_at_work = Pulse(run_dir).has_beaten
     if run is not None:
         board.conclude = lambda: _conclude_and_abort(board, job, run)
     only_leads = run is not None and post.rank not in (*setup.workers, setup.planner)

@@ -1,7 +1,8 @@
 """Keeps the threads and exit handlers that calls have left from holding up the interpreter's exit.
 
 Python joins every thread that is no daemon, and then runs every `atexit` handler, however long they take.
-An alarm breaks into a wait that lasts, as Ctrl-C would, and the exit goes on from the next step.
+An alarm breaks into a wait that lasts, as Ctrl-C would, and the exit goes on from the next step. A handler
+that uses the processor may be saving results, so it is left to finish.
 """
 
 import atexit
@@ -13,15 +14,16 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
 THREAD_SECONDS = 1.0
-HANDLER_SECONDS = (
-    5.0  # For the handlers in all. After each that is cut short, the rest get a quarter as long.
-)
+HANDLER_SECONDS = 5.0  # Without work. After each handler that is cut short, the rest get a quarter as long.
+LOOK_SECONDS = 0.5
+BUSY_SHARE = 0.02  # Of a core. Waking now and then to look around is less.
 LEAST_SECONDS = 0.02
 FILE_SECONDS = 2.0
 
@@ -33,8 +35,12 @@ class _Overdue(BaseException):
 class Leftovers:
     """What was started or registered during one run. A driver's own threads and handlers take their time."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_work: Callable[[], None]) -> None:
+        """A thread calls `on_work` again and again while handlers are at work."""
         self.has_cut = False
+        self._on_work = on_work
+        self._last_work = 0.0
+        self._handling, self._handled = threading.Event(), threading.Event()
         self._owner = os.getpid()
         self._threads: set[threading.Thread] = set()
         self._patience: float | None = None  # Set while the handlers run.
@@ -48,6 +54,8 @@ class Leftovers:
             yield
         finally:
             atexit.register(self._before_handlers)
+            # Python 3.12 would start no thread once it exits.
+            threading.Thread(target=self._watch_handlers, name="iel-handlers", daemon=True).start()
             self._threads = {thread for thread in threading.enumerate() if not thread.daemon} - before
             if self._threads:  # Pools join their threads in hooks of this kind, and later hooks run first.
                 threading._register_atexit(self._set_alarm, THREAD_SECONDS)  # type: ignore[attr-defined]
@@ -55,8 +63,21 @@ class Leftovers:
     def _before_handlers(self) -> None:
         self._patience = HANDLER_SECONDS
         self._set_alarm(HANDLER_SECONDS)
+        self._handling.set()
+
+    def _watch_handlers(self) -> None:
+        self._handling.wait()
+        if self._handled.wait(LOOK_SECONDS):
+            return
+        spent = _processor_seconds()
+        while not self._handled.wait(LOOK_SECONDS):
+            before, spent = spent, _processor_seconds()
+            if spent - before > BUSY_SHARE * LOOK_SECONDS:
+                self._last_work = time.monotonic()
+                self._on_work()
 
     def _after_handlers(self) -> None:
+        self._handled.set()
         if self._can_signal():
             signal.setitimer(signal.ITIMER_REAL, 0)
         if self.has_cut:  # A thread that still runs keeps its module's files from being freed.
@@ -77,6 +98,9 @@ class Leftovers:
             if not alive & self._threads or alive - self._threads - {threading.main_thread()}:
                 return
             what = f"threads that calls left running ({min(thread.name for thread in alive & self._threads)})"
+        elif (left := self._last_work + max(self._patience, 2 * LOOK_SECONDS) - time.monotonic()) > 0:
+            signal.setitimer(signal.ITIMER_REAL, left)
+            return
         else:
             self._patience = max(self._patience / 4, LEAST_SECONDS)
             signal.setitimer(signal.ITIMER_REAL, self._patience)
@@ -94,6 +118,17 @@ class Leftovers:
     def _report_others(self, unraisable: Any) -> None:
         if unraisable.exc_type is not _Overdue:
             self._report(unraisable)
+
+
+def _processor_seconds() -> float:
+    """Of this process and all below it, less those of the thread that asks."""
+    import psutil
+
+    total = sum(os.times()[2:4])
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(child.cpu_times()[:4])
+    return total + time.process_time() - time.thread_time()
 
 
 def exit_now() -> None:

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -37,6 +38,7 @@ class Switchboard:
     def __init__(self, post: Post, cutoff: Cutoff | None = None) -> None:
         self.post = post
         self.cutoff = cutoff  # None in a driver, whose process is its own.
+        self.run_dir: Path | None = None  # Known once the run has begun.
         self.handlers: dict[type, Handler] = {Stop: self._stop, Lost: self._on_lost}
         self.steps: list[Callable[[bool], None]] = []  # Each is told whether more messages may be waiting.
         self.conclude: Callable[[], None] | None = None  # Only rank 0 has a run to close and sum up.

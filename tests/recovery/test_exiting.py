@@ -49,6 +49,15 @@ def stop_when_freed():
             kill(pid, number)
     globals()["stopper"] = Stopper()
 
+def save_at_exit():
+    def save():
+        due = time.monotonic() + 23  # Longer than any limit on a job that lingers.
+        while time.monotonic() < due:
+            sum(range(10**6))
+            time.sleep(0.02)
+        (HERE / "saved").touch()
+    atexit.register(save)
+
 def tidy():
     leave_files()
     marks.hold()
@@ -82,6 +91,15 @@ def test_threads_and_handlers_that_block_do_not_hold_the_job(project, ranks):
     assert "Traceback" not in done.stderr
     assert_all_is_written(project)
     assert_packed_is_whole(project)
+
+
+@pytest.mark.slow
+def test_a_handler_that_works_is_waited_for(project):
+    project.write("workflow.yaml", "modules: {m: {call: m.py:save_at_exit}}")
+    project.write("m.py", UNTIDY)
+    done = project.iel("run", "-n", "3")
+    assert done.returncode == 0 and (project.folder / "saved").exists(), done
+    assert "Abort" not in done.stderr and "warning" not in done.stderr
 
 
 def test_a_driver_gets_the_code_and_only_its_own_threads_are_waited_for(project):
