@@ -109,6 +109,10 @@ class Switchboard:
         self.abort(code)
 
     def close(self) -> None:
+        """Threads keep this object to the last, and what calls have left must not live on through it."""
+        self.handlers.clear()
+        self.steps.clear()
+        self.conclude = None
         stderr, self._stderr = self._stderr, 2
         os.close(stderr)
 

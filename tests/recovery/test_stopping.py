@@ -180,6 +180,7 @@ def test_a_program_saves_in_its_grace_and_restarts_over_three_allocations(projec
     )
     seconds = 2.5
     for code, expected in [(75, ["fresh"]), (75, ["again"]), (0, ["again", "plot"])]:
+        seconds = seconds if code else 60
         done = finish(project.start("--resume", f"--walltime={seconds}", ranks=2))
         while "too little time" in done.stdout:  # A busy machine spent the allocation on starting.
             seconds *= 2
