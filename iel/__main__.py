@@ -2,4 +2,5 @@ import sys
 
 from iel.cli.main import main
 
-sys.exit(main())
+if __name__ == "__main__":  # Pools of processes import the main module again.
+    sys.exit(main())

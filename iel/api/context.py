@@ -51,10 +51,13 @@ class Context(Scope):
 
 
 running: Context | None = None
+calls = 0  # So often has user code asked about its task. A module that does so as it is imported is not kept.
 held: dict[Thread, Event] = {}  # The threads of tasks that have lent this rank, and the end of each loan.
 
 
 def current(call: str) -> Context:
+    global calls
+    calls += 1
     while held and (over := held.get(current_thread())):
         over.wait()
     if running is not None:

@@ -103,11 +103,11 @@ def join() -> api.Context:
             except (EOFError, OSError, ZeroDivisionError):
                 raise WorkerGone from None
             api.running = briefed(briefing, RemoteLink(channel))
-            os.register_at_fork(after_in_child=lambda: _leave(channel))
+            os.register_at_fork(after_in_child=lambda: leave(channel))
         return api.running
 
 
-def _leave(channel: Channel) -> None:
+def leave(channel: Channel) -> None:
     """A forked process makes a connection of its own, if it needs one."""
     channel.close()
     api.running = None

@@ -1,44 +1,131 @@
-"""Runs a Python function in the worker itself."""
+"""Runs a Python function in this process."""
 
+import os
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from types import CoroutineType, FrameType, FunctionType
+from typing import Any, NoReturn
 
 from iel.api.context import Context
-from iel.runners.failure import TaskError
-from iel.runners.loading import Loader
-from iel.workflow.records import Call, Library, Workflow
+from iel.runners.failure import TaskError, explain
+from iel.runners.state.process import TaskProcess
+from iel.runners.threads import frames_of
+from iel.workflow.records import Call, Library
 from iel.workflow.template import fill, fill_text, names_in
 
 Functions = Mapping[str, Callable[..., Any]]
+IMPORTERS = ("iel.runners.loading", "iel.runners.state.imports")  # They lie between a call and its file.
+
+_forks = 0  # So many lie between this process and the one that imported IEL.
 
 
 class CallRunner:
-    def __init__(self, workflow: Workflow, supplied: Functions) -> None:
-        kinds = (module.kind for module in workflow.modules.values())
-        targets = {kind.target for kind in kinds if isinstance(kind, Call) and isinstance(kind.target, str)}
-        self.loader = Loader(workflow.folder, sorted(targets))
-        self._supplied = supplied
+    def __init__(self, process: TaskProcess, supplied: Functions) -> None:
+        self.has_left_work = False  # The last call's threads or processes live on, idle.
+        self._process, self._supplied = process, supplied
+        self._parameters: dict[str, tuple[Callable[..., Any], frozenset[str]]] = {}  # By module.
 
-    def run(self, context: Context, call: Call | Library, function: Callable[..., Any] | None = None) -> Any:
-        """`function`, if given, takes the place of the one that the module names."""
-        arguments = fill(call.args, context) if call.args else {}
+    def run(
+        self,
+        context: Context,
+        call: Call | Library,
+        check: Callable[[], object],
+        function: Callable[..., Any] | None = None,
+    ) -> Any:
+        """`check` raises if the task is to stop. `function` replaces the one that the module names."""
+        process, forks = self._process, _forks
+        process.begin_call(target_of(context))
         try:
-            function = function or self._supplied.get(context.module.name)
-            function = function or self.loader.function(fill_text(call.target or "", context))
-            if context.step.space is not None:
-                # A trial's parameter that `args` passes on itself is added only if the function asks for it.
-                placed = set(names_in(call.args))
-                for name, value in fill(context.point, context).items():
-                    if name not in placed or (name not in arguments and name in _parameters(function)):
-                        arguments[name] = value
-            return function(**arguments)
-        except SystemExit as exit:
-            if exit.code in (None, 0):
-                return None
-            raise TaskError(f"it called sys.exit({exit.code!r})") from None
+            try:
+                function = function or self._supplied.get(context.module.name)
+                function = function or process.loader.function(fill_text(call.target or "", context))
+                result = function(**self._arguments(context, call, function))
+                if type(result) is CoroutineType:
+                    import asyncio
+
+                    result = asyncio.run(result)
+            except SystemExit as exit:
+                if forks != _forks:
+                    raise
+                if exit.code not in (None, 0):
+                    raise TaskError(f"it called sys.exit({exit.code!r})") from None
+                result = None
+            if forks != _forks:
+                raise SystemExit
+            self.has_left_work = not process.end_call(function, check)
+        except BaseException as error:
+            if forks != _forks:
+                _end_fork(error)
+            process.abandon_call()
+            raise
+        return result
+
+    def _arguments(self, context: Context, call: Call | Library, function: Callable[..., Any]) -> Any:
+        arguments = fill(call.args, context) if call.args else {}
+        known = self._parameters.get(context.module.name)
+        if known is None or known[0] is not function:
+            known = self._parameters[context.module.name] = (function, _parameters_of(function))
+        if known[1] and (missing := known[1] - arguments.keys()):
+            values = context.values
+            arguments.update(fill({name: values[name] for name in missing if name in values}, context))
+        if context.step.space is not None:  # What `args` passes on under another name is not passed again.
+            placed = set(names_in(call.args))
+            point = {name: value for name, value in context.point.items() if name not in placed}
+            arguments.update(fill(point, context))
+        return arguments
 
 
-def _parameters(function: Callable[..., Any]) -> Mapping[str, object]:
+def target_of(context: Context) -> str:
+    """Tells one function from another, without finding it."""
+    target = getattr(context.module.kind, "target", None)
+    return target if type(target) is str else context.module.name
+
+
+def is_in_call(frame: FrameType | None) -> bool:
+    """Whether an interrupt may be raised here: IEL's own code, and Python's for imports, is never torn."""
+    if next(frames_of(frame), None) == "import" or (frame and frame.f_globals.get("__name__") in IMPORTERS):
+        return False
+    for kind in frames_of(frame):
+        assert frame is not None
+        if kind == "iel" and frame.f_globals["__name__"] not in (*IMPORTERS, "iel.replay"):
+            return frame.f_code is CallRunner.run.__code__
+        frame = frame.f_back
+    return False
+
+
+def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:
+    """Those that can be given by name."""
+    if type(function) is FunctionType and not vars(function):  # Importing `inspect` is slow.
+        code = function.__code__
+        return frozenset(
+            code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+        )
     from inspect import signature
 
-    return signature(function).parameters
+    try:
+        parameters = signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return frozenset()
+    bound = getattr(function, "keywords", None) or ()  # By `functools.partial`.
+    named = (one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY))
+    return frozenset(named).difference(bound)
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """A process that the call forked has left the function. It ends as a script would, and is no worker."""
+    status = error.code if isinstance(error, SystemExit) else explain(error)
+    with suppress(Exception):
+        if not isinstance(status, int | None):
+            print(status, file=sys.stderr)
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+    os._exit(status or 0 if isinstance(status, int | None) else 1)
+
+
+def _note_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_child=_note_fork)

@@ -1,30 +1,55 @@
-"""The process of an isolated call. Its argument is the address of its task's workers."""
+"""An isolated call, in its own process. Run as a program, it is one rank of a call that has several."""
 
 from __future__ import annotations
 
+import atexit
+import ctypes
 import faulthandler
 import os
 import pickle
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from iel.api import context as api
-from iel.api.address import Address
+from iel.api.address import VARIABLE, Address
 from iel.api.progress import Pruned
-from iel.api.remote import RemoteLink, briefed
-from iel.runners.call import CallRunner
+from iel.api.remote import RemoteLink, leave
+from iel.runners.call import CallRunner, target_of
 from iel.runners.failure import explain
 from iel.runners.outcome import recorded
-from iel.runners.surroundings import line_buffer_c_output
+from iel.runners.state.background import end_reusable_pools
+from iel.runners.state.process import TaskProcess
 from iel.runners.threads import is_only_thread
 from iel.transport.channel import Channel
-from iel.transport.messages import Outcome
+from iel.transport.messages import Frames, Outcome
 from iel.transport.seat import SEAT_VARIABLE
+from iel.workflow.records import Workflow
+from iel.workflow.tasks import Key
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+
+class Scene(NamedTuple):
+    """What all of a worker's isolated calls share."""
+
+    workflow: Workflow
+    run_dir: Path
+    path: list[str]  # The worker's `sys.path`.
+
+
+class Part(NamedTuple):
+    """One rank's part in one task."""
+
+    key: Key
+    facts: dict[str, Any]  # The attributes of its context.
+    pickled: bytes  # Its `Given` and a driver's function, which may need the user's modules.
+    cwd: str
+    environment: dict[bytes, bytes]
 
 
 class _Link(RemoteLink):
@@ -46,37 +71,105 @@ class _Link(RemoteLink):
         return is_only_thread(self._own_threads)
 
 
-def main(address: Address) -> None:
-    faulthandler.enable(all_threads=False)
-    line_buffer_c_output()
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    comm = None
-    if len(address.workers) > 1:
-        world = import_module("mpi4py.MPI").COMM_WORLD
-        seat = int(os.environ.get(SEAT_VARIABLE, world.Get_rank()))
-        comm = world.Split(0, seat)  # A launcher may have numbered the hosts in an order of its own.
-        address = Address(address.token, [address.workers[seat]])
+class Isolated:
+    """A process that is ready to run the workflow's calls, and has imported none of the user's files."""
+
+    def __init__(self, scene: Scene) -> None:
+        faulthandler.enable(all_threads=False)
+        own = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+        sys.path[:] = dict.fromkeys([*(entry for entry in own if entry not in scene.path), *scene.path])
+        self.environment = dict(os.environb)  # As it was started, before any library has changed it.
+        self.process = TaskProcess(scene.workflow)
+        self.is_fork = False
+        self._scene = scene
+        self._calls = CallRunner(self.process, {})
+        self._connection: tuple[Address, Channel] | None = None
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def run(self, address: Address, channel: Channel, part: Part, comm: Intracomm | None = None) -> None:
+        """It returns only if the call succeeds."""
+        self._connection = address, channel
+        link = _Link(channel, comm)
+        try:
+            context, function = self._enter(part, link)
+            result = self._calls.run(context, context.module.kind, lambda: None, function)  # type: ignore[arg-type]
+            text, pickled = recorded(context, result if context.rank == 0 else None)
+            outcome = Outcome(bytes(text), pickled, None)
+        except BaseException as error:
+            outcome = Outcome(b"", None, explain(error), isinstance(error, Pruned))
+        link.finished = True
+        link.tell(outcome)
+        link.listener.join()
+        channel.close()
+        self._connection = api.running = None
+        if outcome.error is not None:  # Its peers may wait in a collective, so it cannot finalize MPI.
+            _flush()
+            os._exit(1)
+
+    def _enter(self, part: Part, link: _Link) -> tuple[api.Context, Any]:
+        workflow, run_dir, _ = self._scene
+        given, function = pickle.loads(part.pickled)
+        known = workflow.groups[part.key.group].given
+        known.clear()
+        known.update({} if given is None else {part.key: given})
+        context = api.Context(workflow, run_dir, part.key)
+        for name, value in {**part.facts, "link": link}.items():
+            setattr(context, name, value)
+        self.process.prepare_for(target_of(context))
+        os.chdir(part.cwd)
+        self.process.baseline.apply({"environment": (self.environment, part.environment)})
+        if self.is_fork:
+            self.process.loader.imports.collect_libraries()
+        api.running = context
+        return context, function
+
+    def _after_fork(self) -> None:
+        """A process that the call forks joins the task as a command's would, if it needs to."""
+        if self._connection is not None:
+            os.environ[VARIABLE] = str(self._connection[0])
+            leave(self._connection[1])
+            self._connection = None
+
+    def exit(self) -> NoReturn:
+        """As Python would, but without freeing the libraries' objects, which takes longer than a call may."""
+        if self._calls.has_left_work:
+            self.process.end_started()
+        else:
+            end_reusable_pools()
+            for finish in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+                finish()
+        atexit._run_exitfuncs()
+        self.process.loader.imports.free_modules()
+        self.process.files.look()
+        self.process.files.flush()
+        if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized() and not mpi.Is_finalized():
+            mpi.Finalize()
+        _flush()
+        ctypes.PyDLL(None).exit(0)  # It runs the exit handlers of C, C++ and Fortran.
+        raise AssertionError
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+
+
+def connect(address: Address) -> tuple[Channel, Frames]:
     channel = Channel(address.connect())
-    briefing, setting = channel.receive()[1]
-    cwd, environment, sys.path[:], supplied = pickle.loads(setting)
-    os.chdir(cwd)
-    os.environ.update(environment)
-    link = _Link(channel, comm)
-    context = api.running = briefed(briefing, link)
-    try:
-        functions = {} if supplied is None else {context.module.name: pickle.loads(supplied)}
-        result = CallRunner(context.workflow, functions).run(context, context.module.kind)  # type: ignore[arg-type]
-        text, pickled = recorded(context, result if context.rank == 0 else None)
-        outcome = Outcome(bytes(text), pickled, None)
-    except BaseException as error:
-        outcome = Outcome(b"", None, explain(error), isinstance(error, Pruned))
-    link.finished = True
-    link.tell(outcome)
-    link.listener.join()
-    if outcome.error is not None:  # Its peers may wait in a collective, so it cannot finalize MPI.
-        sys.stdout.flush()
-        os._exit(1)
+    return channel, channel.receive()[1]
+
+
+def main(address: Address) -> None:
+    world = import_module("mpi4py.MPI").COMM_WORLD
+    seat = int(os.environ.get(SEAT_VARIABLE, world.Get_rank()))
+    comm = world.Split(0, seat)  # A launcher may have numbered the hosts in an order of its own.
+    address = Address(address.token, [address.workers[seat]])
+    channel, frames = connect(address)
+    part, scene = map(pickle.loads, frames)
+    isolated = Isolated(scene)
+    isolated.run(address, channel, part._replace(environment=isolated.environment | part.environment), comm)
+    isolated.exit()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from iel.runners.call import CallRunner, Functions
 from iel.runners.failure import TaskError
 from iel.runners.files import stage, working_directory
 from iel.runners.outcome import recorded
-from iel.runners.surroundings import widened
+from iel.runners.surroundings import Surroundings, widened
 from iel.runners.world import World
 from iel.transport.messages import Assign, Remark
 from iel.workflow.environment import fill_environment
@@ -22,6 +22,7 @@ from iel.workflow.records import Call, Kernel, Library, Module, Search, Workflow
 from iel.workflow.template import Template, fill
 
 if TYPE_CHECKING:
+    from iel.runners.isolated import Isolation
     from iel.runners.process import Processes
     from iel.runners.relay import Exchange
 
@@ -30,15 +31,22 @@ class Runners:
     """Each kind's runner is imported by the first task that needs it."""
 
     def __init__(
-        self, workflow: Workflow, functions: Functions, hosts: Sequence[str], link: Exchange
+        self,
+        workflow: Workflow,
+        functions: Functions,
+        hosts: Sequence[str],
+        link: Exchange,
+        surroundings: Surroundings,
     ) -> None:
-        self._calls = CallRunner(workflow, functions)
+        self._surroundings = surroundings
+        self._calls = CallRunner(surroundings.process, functions)
         self._world = World()
         self._functions = functions
         self._hosts = hosts
         self._link = link
         self.depth = 0  # So many tasks wait beneath the running one, and each may have a child process.
         self._by_depth: dict[int, Processes] = {}
+        self._isolations: dict[int, Isolation] = {}
         self._bare = {name for name, module in workflow.modules.items() if _is_bare(module)}
         self._plain = {
             name
@@ -54,12 +62,24 @@ class Runners:
             self._by_depth[self.depth] = Processes(self._link)
         return self._by_depth[self.depth]
 
+    @property
+    def _isolation(self) -> Isolation:
+        if self.depth not in self._isolations:
+            from iel.runners.isolated import Isolation
+
+            self._isolations[self.depth] = Isolation(self._processes, self._surroundings.path)
+        return self._isolations[self.depth]
+
     def run(self, context: Context, order: Assign, outcome: Ended) -> None:
         """Fills in the outcome's result, or raises."""
         kind = context.module.kind
         is_plain = (
             context.module.name in self._plain and len(order.ranks) == 1 and not context.attempt.isolate
         )
+        if order.evict:
+            from iel.runners.forks import evict
+
+            evict(order.evict)
         if is_plain and order.cores is None and isinstance(kind, Call):
             self._call(context, kind, outcome)
         elif order.cores is None:
@@ -76,6 +96,9 @@ class Runners:
             context.link.comm()  # Collective, so it comes before anything that can fail on one rank.
         elif context.rank:
             return  # It only lends its core.
+        isolate = bool(context.attempt.isolate or (module.isolate and fill(module.isolate, context)))
+        if module.is_program or (isolate and isinstance(kind, Call | Library)):
+            self._surroundings.process.hide_libraries()
         if module.name not in self._bare:
             _prepare(context, module, shared)
         if not isinstance(kind, Call | Library):
@@ -83,17 +106,14 @@ class Runners:
             if not context.rank:
                 outcome.result, outcome.pickled = recorded(context, result)
             return
-        isolate = bool(context.attempt.isolate or (module.isolate and fill(module.isolate, context)))
         function = self._functions.get(module.name)
         if isinstance(kind, Library):
             from iel.runners.library import LibraryFunction
 
             function = LibraryFunction(len(order.ranks), isolate)
         if isolate:
-            from iel.runners.isolated import run_isolated
-
             hosts = [self._hosts[rank] for rank in order.ranks]
-            found = run_isolated(context, function, hosts, self._processes)
+            found = self._isolation.run(context, function, hosts, order.keep)
             outcome.result, outcome.pickled = Raw(found.result), found.pickled
         else:
             self._call(context, kind, outcome, function)
@@ -105,10 +125,7 @@ class Runners:
         outcome: Ended,
         function: Callable[..., Any] | None = None,
     ) -> None:
-        if self._world.imported_by_task:
-            self._world.imported_by_task = False
-            self._calls.loader.forget_own_modules()
-        result = self._calls.run(context, call, function)
+        result = self._calls.run(context, call, self._link.check, function)
         if not context.rank:
             outcome.result, outcome.pickled = recorded(context, result)
 
@@ -131,6 +148,8 @@ class Runners:
 
     def close(self) -> None:
         self._world.restore()
+        for isolation in self._isolations.values():
+            isolation.close()
         for processes in self._by_depth.values():
             processes.close()
 

@@ -1,6 +1,7 @@
 """Runs a call in a child process, which reaches the API through this worker.
 
-A call of several ranks is an MPI program of its own, and each of its ranks has a worker to itself.
+A call of one rank is forked from a server that has its libraries loaded. A call of several is an MPI program
+of its own, and each of its ranks has a worker to itself.
 """
 
 import os
@@ -8,59 +9,105 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from iel.api.context import Context
 from iel.api.progress import Pruned
+from iel.runners.child import Part, Scene
 from iel.runners.failure import TaskError
+from iel.runners.forks import KEPT_MARK, Forks
 from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay
+from iel.runners.sleepers import MARK
 from iel.runners.wide import Wide
 from iel.transport.messages import Outcome
 from iel.transport.waiting import wait_until
+from iel.workflow.records import Call
+from iel.workflow.template import fill_text
 
 VERDICT_SECONDS = 5.0
 
 
-def run_isolated(
-    context: Context, function: Callable[..., Any] | None, hosts: Sequence[str], processes: Processes
-) -> Outcome:
-    """`function` is the one that a driver gave, if any. Raises TaskError."""
-    with ExitStack() as undo:
-        wide = undo.enter_context(Wide(context, hosts, processes.exchange)) if len(hosts) > 1 else None
-        exchange = wide or processes.exchange
-        relay = undo.enter_context(closing(Relay(context, exchange, processes.listener, len(hosts))))
-        relay.setting = pickle.dumps((os.getcwd(), processes.environment(), sys.path, _pickled(function)))
-        if context.rank:
-            wait_until(lambda: relay.outcome or relay.deserted or exchange.check(), relay.serve)
-        else:
+class Isolation:
+    def __init__(self, processes: Processes, path: list[str]) -> None:
+        """`path` is the worker's `sys.path`, as it was before any task."""
+        self._processes, self._path = processes, path
+        self._forks = Forks()
+        self._pickled_scene = b""
+        self.close = self._forks.close
+
+    def run(
+        self, context: Context, function: Callable[..., Any] | None, hosts: Sequence[str], keep: str | None
+    ) -> Outcome:
+        """`function` is the one that a driver gave, if any, and `keep` as in `Assign`. Raises TaskError."""
+        processes = self._processes
+        with ExitStack() as undo:
+            wide = undo.enter_context(Wide(context, hosts, processes.exchange)) if len(hosts) > 1 else None
+            exchange = wide or processes.exchange
+            relay = undo.enter_context(closing(Relay(context, exchange, processes.listener, len(hosts))))
+            env = processes.environment() | {MARK: relay.address.token}
+            if keep and context.module.keeps_child and not context.attempt.isolate:
+                env[KEPT_MARK] = keep
+            relay.setting = [_part(context, function, env), *([self._scene(context)] if wide else [])]
+            if context.rank:
+                wait_until(lambda: relay.outcome or relay.deserted or exchange.check(), relay.serve)
+            else:
+                status, _, stderr = self._run_process(context, function is None, env, relay, wide)
+                relay.drain()
+                if relay.outcome is None or (status and relay.outcome.error is None):
+                    raise TaskError(describe_exit("its process", status, stderr))
+        if relay.outcome is None:
+            # Rank 0 learns the cause from mpiexec, and its failure then interrupts this rank.
+            due = monotonic() + VERDICT_SECONDS
+            wait_until(lambda: processes.exchange.check() or monotonic() > due)
+            raise TaskError("its process ended without a result")
+        if relay.outcome.pruned and context.step.space is not None:
+            raise Pruned
+        if relay.outcome.error is not None:
+            raise TaskError(relay.outcome.error)
+        return relay.outcome
+
+    def _run_process(
+        self, context: Context, has_target: bool, env: dict[str, str], relay: Relay, wide: Wide | None
+    ) -> tuple[int, str, str]:
+        processes, kind = self._processes, context.module.kind
+        if wide:
             words = [sys.executable, "-P", "-m", "iel.runners.child", str(relay.address)]
-            env = processes.environment()
-            words = wide.words(words, env, relay.address.token, own_mpi=True) if wide else words
-            status, _, stderr = processes.run(words, env, relay, wide=wide)
-            relay.drain()
-            if relay.outcome is None or (status and relay.outcome.error is None):
-                raise TaskError(describe_exit("its process", status, stderr))
-    if relay.outcome is None:
-        # Rank 0 learns the cause from mpiexec, and its failure then interrupts this rank.
-        due = monotonic() + VERDICT_SECONDS
-        wait_until(lambda: processes.exchange.check() or monotonic() > due)
-        raise TaskError("its process ended without a result")
-    if relay.outcome.pruned and context.step.space is not None:
-        raise Pruned
-    if relay.outcome.error is not None:
-        raise TaskError(relay.outcome.error)
-    return relay.outcome
+            return processes.run(
+                wide.words(words, env, relay.address.token, own_mpi=True), env, relay, wide=wide
+            )
+        target = fill_text(kind.target or "", context) if has_target and isinstance(kind, Call) else ""
+        source = target.rpartition(":")[0]
+        file = context.workflow.folder / source if source.endswith(".py") else None
+        scene = partial(self._scene, context)
+        fork = self._forks.start(scene, target, file, env, relay.address, processes.exchange.check)
+        return processes.see_out(fork, relay)
+
+    def _scene(self, context: Context) -> bytes:
+        if not self._pickled_scene:
+            groups = tuple(replace(group, given={}) for group in context.workflow.groups)
+            workflow = replace(context.workflow, groups=groups)
+            self._pickled_scene = pickle.dumps(Scene(workflow, context.run_dir, self._path))
+        return self._pickled_scene
 
 
-def _pickled(function: Callable[..., Any] | None) -> bytes | None:
+def _part(context: Context, function: Callable[..., Any] | None, env: dict[str, str]) -> bytes:
+    facts = {name: getattr(context, name) for name in Context.__slots__ if name != "link"}
+    encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    return pickle.dumps(Part(context.key, facts, _pickled(context, function), os.getcwd(), encoded))
+
+
+def _pickled(context: Context, function: Callable[..., Any] | None) -> bytes:
     if function is None:
-        return None
+        return pickle.dumps((context.given, None))
     import cloudpickle  # A driver's functions live in `__main__`, which the child cannot import.
 
     try:
-        return bytes(cloudpickle.dumps(function))
+        return bytes(cloudpickle.dumps((context.given, function)))
     except Exception as error:
         raise TaskError(
             f"its function cannot travel to a child process: {error}. Set `isolate: false`."

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from threading import get_ident
@@ -12,14 +13,18 @@ from iel.api.compiled import NOTHING, CallError, Session
 from iel.api.context import current
 from iel.api.requests import VERSION, Request, Status
 from iel.runners.failure import TaskError
-from iel.runners.shared_objects import locate, missing_file, missing_function, mpi_fault, uses_mpi
+from iel.runners.shared_objects import locate, missing_file, missing_function, mpi_fault, symbols_of, uses_mpi
+from iel.runners.state.native import CRandom, FortranUnits, reset_c_arguments
+from iel.runners.state.open_files import open_files
+from iel.runners.state.settings import libc
 from iel.workflow.records import Library
 from iel.workflow.template import fill_text
 
 Host = ctypes.CFUNCTYPE(None, ctypes.POINTER(Request), ctypes.c_void_p, ctypes.c_void_p)
 UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # Read as gfortran's runtime loads.
+SEEDERS = {"srand", "srandom", "srand48", "seed48"}
 
-_libc = ctypes.CDLL(None)
+_runtimes: dict[tuple[ctypes.CDLL, str], tuple[CRandom, FortranUnits | None]] = {}
 _loaded: dict[tuple[Path, int, int], ctypes.CDLL] = {}
 _session: Session | None = None
 
@@ -42,7 +47,13 @@ class LibraryFunction:
             raise TaskError(missing_function(path, symbol)) from None
         session = _session = Session(context, self._size, arguments)
         try:
-            status = _run(library, function)
+            with ExitStack() as undo:
+                if uses_mpi(path):
+                    from iel.runners.mpi_errors import failing_on_mpi_errors
+
+                    undo.enter_context(failing_on_mpi_errors(context, session))
+                undo.enter_context(_as_a_program(library, path, symbol))
+                status = _run(library, function)
         finally:
             _session = None
         try:
@@ -69,7 +80,7 @@ def _load(path: Path, is_isolated: bool) -> ctypes.CDLL:
         rebuilds = sum(known[0] == path for known in _loaded)
         os.environ.setdefault(UNBUFFERED, "y")
         try:
-            _loaded[version] = ctypes.CDLL(f"{path.parent}/{'./' * rebuilds}{path.name}")
+            _loaded[version] = ctypes.CDLL(f"{path.parent}/{'./' * rebuilds}{path.name}", _binding(path))
         except OSError as error:
             raise TaskError(
                 f"the library {path.name} cannot be loaded: {error}. "
@@ -78,13 +89,47 @@ def _load(path: Path, is_isolated: bool) -> ctypes.CDLL:
     return _loaded[version]
 
 
+def _binding(path: Path) -> int:
+    """A program's own names come before the C library's, such as `step`, and so must a library's.
+
+    That would also pass over what LD_PRELOAD has replaced, and Python's copy of `environ`.
+    """
+    found = symbols_of(path)
+    is_delicate = os.environ.get("LD_PRELOAD") or (
+        found and found.needed & {"environ", "__environ", "__asan_init"}
+    )
+    own = (name for name in (found.own if found else ()) if not name.startswith(("_", "IEL_")))
+    return (
+        0 if is_delicate and not any(hasattr(libc, name) for name in own) else getattr(os, "RTLD_DEEPBIND", 0)
+    )
+
+
+@contextmanager
+def _as_a_program(library: ctypes.CDLL, path: Path, symbol: str) -> Iterator[None]:
+    """The C and Fortran runtimes are as a program finds them, and afterwards do what they do at its end."""
+    if (known := _runtimes.get((library, symbol))) is None:
+        units = FortranUnits(library) if hasattr(library, "_gfortran_fnum_i4") else None
+        known = _runtimes[library, symbol] = (CRandom(), units)
+    random, units = known
+    found = symbols_of(path)
+    reset_c_arguments()
+    with random.in_use(can_seed=found is None or bool(found.needed & SEEDERS)), ExitStack() as undo:
+        if units:
+            units.connect_standard()
+            undo.callback(units.close, open_files())
+        yield
+
+
 def _run(library: ctypes.CDLL, function: Any) -> int:
     """ctypes lets go of the interpreter meanwhile, so the worker's watchdog keeps running."""
     run = getattr(library, "IEL_run_cxx_", None) or getattr(library, "IEL_run_", None)
+    owner = os.getpid()
     status: int = run(_host, function) if run else function()
     if flush := getattr(library, "IEL_fortran_flush_", None):
         flush()
-    _libc.fflush(None)
+    libc.fflush(None)
+    if os.getpid() != owner:  # The function has forked, and this is no worker.
+        os._exit(status)
     return status
 
 

@@ -1,113 +1,103 @@
 """Finds the function that a `call` names."""
 
 import importlib
-import importlib.util
-import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from iel.runners.failure import TaskError
+from iel.runners.homes import Homes
+from iel.runners.state.baseline import Baseline
+from iel.runners.state.imports import Imports
 from iel.workflow.collection import exit_tidily
 from iel.workflow.errors import suggest
-from iel.workflow.tasks import folder_name
+from iel.workflow.records import Call, Workflow
+
+
+class _Found(NamedTuple):
+    function: Callable[..., Any]
+    module: str
+    home: str
 
 
 class Loader:
-    """A called file is imported under its own name, so its classes can be unpickled on any rank."""
+    """It imports each called file once, and keeps it for the worker's later tasks."""
 
-    def __init__(self, folder: Path, targets: Iterable[str]) -> None:
-        self._folder = folder
-        self._functions: dict[str, tuple[Callable[..., Any], Path]] = {}
-        self._folders = {folder: _importable(folder)}
-        self._current = folder
-        self._set_aside: dict[Path, dict[str, ModuleType]] = {}
-        sys.path.insert(0, str(folder))
-        for target in targets:
-            self._home(target)
+    def __init__(self, workflow: Workflow, baseline: Baseline) -> None:
+        calls = [module for module in workflow.modules.values() if isinstance(module.kind, Call)]
+        targets = {getattr(module.kind, "target", None) for module in calls}
+        self._folder, self._baseline = workflow.folder, baseline
+        self._found: dict[str, _Found] = {}
+        files = (self.file_of(target) for target in targets if isinstance(target, str))
+        self._tasks_differ = any(module.env or module.cwd or module.templates for module in calls)
+        before = baseline.read()
+        self.homes = Homes(workflow.folder, sorted({file for file in files if file}))
+        baseline.follow_library(baseline.changes_since(before))
+        self._own_home = self.homes.current
+        self.imports = Imports(baseline, self.homes, self._tasks_differ)
+
+    def file_of(self, target: str) -> Path | None:
+        source = target.rpartition(":")[0]
+        return (self._folder / source).resolve() if source.endswith(".py") else None
 
     def function(self, target: str) -> Callable[..., Any]:
-        if found := self._functions.get(target):
-            if found[1] is not self._current:
-                self._enter(found[1])
-            return found[0]
+        if self._tasks_differ and self.imports.check_conditions():
+            self._found.clear()
+        if (found := self._found.get(target)) is None:
+            found = self._found[target] = self._load(target)
+            return found.function
+        if found.home != self.homes.current:
+            self.enter(found.home)
+        if self.imports.is_asleep(found.module):
+            importlib.import_module(found.module)
+        return found.function
+
+    def _load(self, target: str) -> _Found:
         source, _, name = target.rpartition(":")
         if source.endswith(".py") or not source.startswith("iel."):
             exit_tidily()
-        self._enter(self._home(target))
         importlib.invalidate_caches()  # An earlier task may have written the file.
-        module = (
-            _import_file(self._folder / source) if source.endswith(".py") else importlib.import_module(source)
-        )
+        if (file := self.file_of(target)) is None:
+            self.enter(home := self._own_home)
+        elif not file.is_file():
+            raise TaskError(f"the called file {file} does not exist")
+        else:
+            home = self.enter_home_of(file)
+        module_name = source if file is None else self.homes.name_of(file)
+        module = importlib.import_module(module_name)
         try:
-            function: Callable[..., Any] = reduce(getattr, name.split("."), module)  # type: ignore[assignment]
+            return _Found(reduce(getattr, name.split("."), module), module.__name__, home)  # type: ignore[arg-type]
         except AttributeError:
             defined = [key for key, value in vars(module).items() if callable(value)]
             raise TaskError(f'{source} has no function "{name}". {suggest(name, defined)}') from None
-        self._functions[target] = (function, self._current)
-        return function
 
-    def forget_own_modules(self) -> None:
-        """Have the workflow's own files, but no installed package, imported afresh by the next task."""
-        self._functions.clear()
-        for name, module in list(sys.modules.items()):
-            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if not file or name == "__main__" or name.partition(".")[0] == "iel":
-                continue
-            depth = name.count(".") + (os.path.basename(file) == "__init__.py")
-            if depth < len(Path(file).parents) and Path(file).parents[depth] in self._folders:
-                del sys.modules[name]
+    def enter_home_of(self, file: Path) -> str:
+        if hidden := [name for name in self.homes.add(file) if name in sys.modules]:
+            self.forget(hidden)
+        self.enter(home := str(file.parent))
+        return home
 
-    def _home(self, target: str) -> Path:
-        source = target.rpartition(":")[0]
-        home = (self._folder / source).resolve().parent if source.endswith(".py") else self._folder
-        if home not in self._folders:
-            self._folders[home] = _importable(home)
-            sys.path.insert(1, str(home))
-        return next(known for known in self._folders if known == home)
+    def enter(self, home: str) -> None:
+        """It stays so until a task of another home comes."""
+        self.homes.enter(home)
+        self._baseline.keep("sys.path", sys.path)
 
-    def _enter(self, folder: Path) -> None:
-        """Where two folders have files of one name, a function sees the one beside it."""
-        if folder == self._current:
-            self._current = folder
-            return
-        for other, names in self._folders.items():
-            for name in names & self._folders[folder] if other != folder else ():
-                file = getattr(sys.modules.get(name), "__file__", None) or ""
-                if file.startswith((f"{other / name}.py", f"{other / name}{os.sep}")):
-                    for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
-                        self._set_aside.setdefault(other, {})[loaded] = sys.modules.pop(loaded)
-        sys.modules.update(self._set_aside.pop(folder, {}))
-        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-        self._current = folder
+    @contextmanager
+    def put_aside(self) -> Iterator[None]:
+        """The running task lends its rank, and gets its home and its modules back afterwards."""
+        home = self.homes.current
+        with self.imports.put_aside():
+            yield
+            if self.homes.current != home:
+                self.enter(home)
 
+    def end_task(self) -> None:
+        if self.imports.end_task():
+            self._found.clear()
 
-def _importable(folder: Path) -> set[str]:
-    return {entry.removesuffix(".py") for entry in os.listdir(folder)} if folder.is_dir() else set()
-
-
-def _import_file(path: Path) -> ModuleType:
-    path = path.resolve()
-    if not path.is_file():
-        raise TaskError(f"the called file {path} does not exist")
-    # A file such as `random.py` does not take the place of a module that is loaded already.
-    for name in (path.stem, folder_name(str(path))):
-        if "." in path.stem and name == path.stem:
-            continue
-        name = name.replace(".", "_")
-        if name not in sys.modules:
-            break
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+    def forget(self, names: list[str] | None = None) -> None:
+        self.imports.forget(names)
+        self._found.clear()

@@ -9,15 +9,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from iel.api.address import VARIABLE
 from iel.runners.relay import Exchange, Listener, Relay
 from iel.runners.sleepers import MARK
-from iel.runners.spawning import Child
+from iel.runners.spawning import UNKNOWN, Child
+from iel.runners.state.strays import STARTED_BY
 from iel.runners.wide import Wide
 from iel.transport.launchers import search_path
 from iel.transport.waiting import wait_until
+
+if TYPE_CHECKING:
+    from iel.runners.forks import Fork
 
 # What Open MPI's launcher says of a failure, and then the shells of the ranks that it ends.
 LAUNCHER_NOISE = re.compile(r"^-{70,}$.*?^-{70,}$|^Terminated$", re.MULTILINE | re.DOTALL)
@@ -52,6 +56,7 @@ class Processes:
             ["/bin/sh", "-c", GUARD, sys.executable, listener.path, self._note_path],
             bufsize=0,
             cwd="/",
+            env=os.environ | {STARTED_BY: ""},
             stdin=subprocess.PIPE,
             stdout=nothing,
             stderr=nothing,
@@ -76,9 +81,12 @@ class Processes:
         stdout: IO[bytes] | None = None,
         wide: Wide | None = None,
     ) -> tuple[int, str, str]:
-        """The exit status, and the ends of stdout and stderr. The relay answers the child meanwhile."""
-        mark = env[MARK] = relay.address.token  # Its own, so that an earlier task's daemon is left alone.
+        env[MARK] = relay.address.token  # Its own, so that an earlier task's daemon is left alone.
         child = Child(words, env, stdin.fileno() if stdin else None, stdout.fileno() if stdout else None)
+        return self.see_out(child, relay, wide)
+
+    def see_out(self, child: "Child | Fork", relay: Relay, wide: Wide | None = None) -> tuple[int, str, str]:
+        """The exit status, stdout's last line and the end of stderr. Meanwhile the relay answers it."""
 
         def attend() -> bool:
             self.exchange.check()
@@ -86,7 +94,7 @@ class Processes:
             return child.copy() or busy
 
         try:
-            self._tell_guard(f"{child.pid} {mark}")
+            self._tell_guard(f"{child.pid} {relay.address.token}")
             wait_until(child.has_ended, attend)
             self.exchange.check()  # A batch system signals children too, and they may exit with 0.
             if child.status in TERMINATED:  # Its signal may not have reached this worker yet.
@@ -104,7 +112,7 @@ class Processes:
         with suppress(OSError):  # The disk is full.
             os.pwrite(self._note, f"{line}\n".encode(), 0)
 
-    def _end_tree(self, child: Child, relay: Relay, wide: Wide | None) -> None:
+    def _end_tree(self, child: "Child | Fork", relay: Relay, wide: Wide | None) -> None:
         """SIGTERM, the grace, and then SIGKILL.
 
         A shell dies at once, so the wait is for all its descendants.
@@ -131,7 +139,9 @@ class Processes:
 
 
 def describe_exit(name: str, status: int, stderr: str) -> str:
-    if status >= 0:
+    if status == UNKNOWN:
+        how = "ended, but a thread that an earlier call left has taken its exit status"
+    elif status >= 0:
         how = f"exited with status {status}"
     else:
         how = (

@@ -92,7 +92,7 @@ class Relay:
         if size > 1:
             comm = context.link.comm()
             self.address = comm.bcast(Address(self.address.token, comm.gather(listener.name) or []))
-        self.setting = b""  # For an isolated call: what it needs beyond the facts of its task.
+        self.setting: list[bytes] = []  # For an isolated call's own process, which is the first to come.
         self.outcome: Outcome | None = None
         self._context, self._exchange, self._listener = context, exchange, listener
         self._clients: dict[int, Client] = {}  # By descriptor, oldest first.
@@ -159,9 +159,9 @@ class Relay:
         greeting = client.channel.socket.recv(1 + TOKEN_BYTES)
         if greeting[:1] not in (PYTHON, COMPILED) or greeting[1:] != self.address.token.encode():
             raise EOFError
-        client.greeted = self._was_greeted = True
+        is_first, client.greeted, self._was_greeted = not self._was_greeted, True, True
         if greeting[:1] == PYTHON:
-            client.channel.send(Reply(0), [self._briefing, self.setting])
+            client.channel.send(Reply(0), self.setting if self.setting and is_first else [self._briefing])
         else:
             from iel.api.compiled import Session
             from iel.runners.translator import Translator

@@ -30,6 +30,7 @@ print(loaded_mpi().library)
 class Symbols(NamedTuple):
     functions: frozenset[str]
     needed: frozenset[str]
+    own: frozenset[str]  # The functions and variables that no other library is meant to define too.
 
 
 def locate(folder: Path, target: str) -> tuple[Path, str]:
@@ -57,6 +58,7 @@ def _symbols(path: Path, modified: int) -> Symbols | None:
     return Symbols(
         frozenset(name for name, kind in kinds.items() if kind in "TWi"),
         frozenset(name for name, kind in kinds.items() if kind == "U"),
+        frozenset(name for name, kind in kinds.items() if kind in "TDBR"),
     )
 
 

@@ -16,6 +16,7 @@ from iel.api.address import RANK_VARIABLES, Address
 from iel.transport.launchers import LAUNCHERS
 
 MARK = "IEL_CHILD"  # In the environment of every descendant, even one that leaves its session.
+ORDER_MARK = "IEL_ORDER"  # The same on all of a task's ranks, so each finds a program's ranks on its host.
 FIRST_LOOK_SECONDS = 0.25
 LONGEST_PAUSE = 2.0
 PASSIVE = (*LAUNCHERS, "hydra_", "orte", "prte", "slurmstepd", "ssh")  # They only carry their ranks' output.
@@ -87,7 +88,7 @@ class Sleepers:
             with suppress(OSError):
                 environ = _environ(pid)
                 if environ.get(MARK) != self._address.token:
-                    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+                    fields = read_proc(f"/proc/{pid}/stat").rpartition(")")[2].split()
                     unmarked[pid] = {int(fields[1]), int(fields[3])}
                 elif self._is_anothers(environ):
                     others.add(pid)
@@ -105,26 +106,26 @@ class Sleepers:
 
 def _environ(pid: int) -> dict[str, str]:
     try:
-        entries = _read(f"/proc/{pid}/environ").split("\0")
+        entries = read_proc(f"/proc/{pid}/environ").split("\0")
     except PermissionError:
         return {}
     return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
-def _read(path: str) -> str:
+def read_proc(path: str) -> str:
     return Path(path).read_bytes().decode(errors="replace")
 
 
 def _asleep(pid: int, is_client: bool) -> dict[str, str] | None:
     """By thread, how often it has run. None if one is awake, or will wake by itself."""
     home = f"/proc/{pid}"
-    if "State:\tZ" in _read(f"{home}/status") and len(os.listdir(f"{home}/task")) == 1:
+    if "State:\tZ" in read_proc(f"{home}/status") and len(os.listdir(f"{home}/task")) == 1:
         return {home: "ended"}
     program = os.path.basename(os.readlink(f"{home}/exe"))
     if program.startswith(PASSIVE) and not is_client:
         return {}
     with suppress(FileNotFoundError):
-        if _read(f"{home}/timers"):  # As `timeout` sets.
+        if read_proc(f"{home}/timers"):  # As `timeout` sets.
             return None
     files = {entry.path: os.readlink(entry) for entry in os.scandir(f"{home}/fd")}
     if any(target.startswith("/") and Path(path).is_fifo() for path, target in files.items()):
@@ -132,7 +133,7 @@ def _asleep(pid: int, is_client: bool) -> dict[str, str] | None:
     has_sockets = not is_client and any(target.startswith("socket:") for target in files.values())
     threads = {}
     for thread in os.scandir(f"{home}/task"):
-        status, place = _read(f"{thread.path}/status"), _read(f"{thread.path}/wchan")
+        status, place = read_proc(f"{thread.path}/status"), read_proc(f"{thread.path}/wchan")
         if is_client and thread.name != str(pid) and ("ep_poll" in place or "epoll" in place):
             continue  # MPI's own.
         if "State:\tS" not in status:
@@ -140,7 +141,7 @@ def _asleep(pid: int, is_client: bool) -> dict[str, str] | None:
         waits = place.startswith("do_wait") or place.endswith(("pipe_read", "pipe_write", "pipe_wait"))
         waits = waits or ("sigsuspend" in place and program in SHELLS)
         waits = waits or (is_client and place.startswith("unix_stream"))
-        if not waits and (has_sockets or not _has_no_limit(_read(f"{thread.path}/syscall").split())):
+        if not waits and (has_sockets or not _has_no_limit(read_proc(f"{thread.path}/syscall").split())):
             return None
         threads[thread.path] = status[status.find("voluntary_ctxt_switches") :]
     return threads

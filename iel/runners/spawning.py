@@ -11,9 +11,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from socket import socket
 from time import monotonic
 
+from iel.journal.results import MAX_BYTES
+
 TAIL_BYTES = 2000
+UNKNOWN = 256  # As a status: something else in this process has taken the real one.
+PAUSE_SECONDS = 0.03
 # What `transport/seat.py` has an MPI print under the wrong launcher, before its many lines of abort.
 REMEDY = re.compile(rb"set_IEL_LAUNCHER_\w+")
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -39,8 +44,7 @@ class Child:
             for pipe in pipes.values():
                 os.close(pipe[1])
         self._stderr = pipes[2][0]
-        self._tails = {False: b"", True: b""}
-        self._remedy = b""
+        self.forget_output()
         self._pipes = set(self._owned)
         self._poll = select.poll()
         for descriptor in self._owned:
@@ -49,6 +53,11 @@ class Child:
         with suppress(AttributeError, OSError):  # Before Linux 5.3, the end of its pipes must do.
             self._owned.append(os.pidfd_open(self.pid))
             self.wakers.add(self._owned[-1])
+
+    def forget_output(self) -> None:
+        self._errors = self._remedy = b""
+        self._line = bytearray()  # The last of stdout that is not blank.
+        self._is_whole = False
 
     def _start(self, words: list[str], env: Mapping[str, str], sources: dict[int, int | None]) -> int:
         actions = [
@@ -70,9 +79,10 @@ class Child:
         if self.status is None:
             try:
                 pid, status = os.waitpid(self.pid, flags)
-            except ChildProcessError:  # A task has had SIGCHLD ignored.
-                pid, status = self.pid, 0
-            self.status = os.waitstatus_to_exitcode(status) if pid else None
+            except ChildProcessError:  # A thread has waited for any child, or has had SIGCHLD ignored.
+                self.status = UNKNOWN
+            else:
+                self.status = os.waitstatus_to_exitcode(status) if pid else None
         return self.status is not None
 
     def copy(self) -> bool:
@@ -84,18 +94,42 @@ class Child:
                 self._pipes.remove(pipe)
                 self.wakers.remove(pipe)
                 continue
-            errors = pipe == self._stderr
-            recent = self._tails[errors] + data
-            self._tails[errors] = recent[-TAIL_BYTES:]
-            if errors and (found := REMEDY.search(recent)):
-                self._remedy = found[0]
+            self._note_errors(data) if pipe == self._stderr else self._note_output(data)
             with suppress(OSError):  # The disk is full.
                 while data:
                     data = data[os.write(1, data) :]
         return bool(events)
 
+    def pause(self, other: socket) -> bool:
+        """Sleep until there is output, or something to read from the other, or a short while has passed."""
+        poll = select.poll()
+        for descriptor in (*self.wakers, other.fileno()):
+            poll.register(descriptor, select.POLLIN)
+        poll.poll(PAUSE_SECONDS * 1000)
+        return self.copy()
+
+    def _note_errors(self, data: bytes) -> None:
+        recent = self._errors + data
+        self._errors = recent[-TAIL_BYTES:]
+        if found := REMEDY.search(recent):
+            self._remedy = found[0]
+
+    def _note_output(self, data: bytes) -> None:
+        if content := data.rstrip():
+            _, begins, last = content.rpartition(b"\n")
+            if begins or self._is_whole:
+                self._line.clear()
+            self._line += last
+            self._is_whole = False
+        rest = data[len(content) :]
+        self._is_whole |= b"\n" in rest
+        self._line += b"" if self._is_whole else rest
+        if len(self._line) > 2 * MAX_BYTES:
+            del self._line[:-TAIL_BYTES]
+
     def tail(self, errors: bool) -> str:
-        tail = self._tails[errors]
+        """The end of stderr, or the last line of stdout."""
+        tail = self._errors if errors else self._line
         if errors and self._remedy:  # The last line heads the error.
             tail = tail.rstrip() + b"\n" + self._remedy
         return tail.decode(errors="replace").strip()
@@ -104,12 +138,16 @@ class Child:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 
-    def close(self) -> None:
-        """Ends its group, and takes what the pipes hold. A daemon that has left may write for ever."""
-        self.signal_group(signal.SIGKILL)
+    def drain(self) -> None:
+        """Take what the pipes hold. A daemon that has left may write for ever."""
         for _ in range(32):
             if not self._pipes or not self.copy():
                 break
+
+    def close(self) -> None:
+        """Ends its group."""
+        self.signal_group(signal.SIGKILL)
+        self.drain()
         self._close_all()
         self.has_ended(0)
 

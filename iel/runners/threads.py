@@ -2,8 +2,11 @@
 
 import sys
 import threading
-from functools import cache
+from collections.abc import Iterator
 from types import FrameType
+from typing import Literal
+
+from iel.runners.state.code import PACKAGE, is_own
 
 
 def is_only_thread(own: set[threading.Thread]) -> bool:
@@ -29,22 +32,23 @@ def others_are_idle(own: set[threading.Thread]) -> bool:
         if thread is not threading.current_thread()
     ]
     return not any(
-        isinstance(thread, threading.Timer) or _runs_user_code(frames.get(thread.ident or 0))
+        isinstance(thread, threading.Timer) or runs_user_code(frames.get(thread.ident or 0))
         for thread in others
     )
 
 
-def _runs_user_code(frame: FrameType | None) -> bool:
+def runs_user_code(frame: FrameType | None) -> bool:
+    return any(kind in ("user", "iel") for kind in frames_of(frame))
+
+
+def frames_of(frame: FrameType | None) -> Iterator[Literal["user", "iel", "import", "library"]]:
+    """Whose code each frame of a stack is, from the innermost."""
     while frame is not None:
-        in_iel = frame.f_globals.get("__name__", "").startswith("iel.")
-        if in_iel or not frame.f_code.co_filename.startswith(_libraries()):
-            return True
+        file = frame.f_code.co_filename
+        if file.startswith(PACKAGE):
+            yield "iel"
+        elif file.startswith("<frozen importlib"):
+            yield "import"
+        else:
+            yield "user" if is_own(file) else "library"
         frame = frame.f_back
-    return False
-
-
-@cache
-def _libraries() -> tuple[str, ...]:
-    import sysconfig
-
-    return (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")

@@ -108,6 +108,8 @@ class Assign(Base):
     survivors: str | None = None  # Once ranks have died: a name under which to form the communicator.
     gpus: list[list[str]] | None = None  # Of each rank, if the workflow books any.
     serial: int = 0  # A worker that is lent has several orders at once.
+    keep: str | None = None  # The mark under which its child stays for the module's next task.
+    evict: list[str] | None = None  # The marks of such children that must end before it starts.
 
 
 class Interrupt(Base):
@@ -115,6 +117,13 @@ class Interrupt(Base):
     grace: float = 0.0  # The seconds between a program's SIGTERM and its SIGKILL.
     blameless: bool = False  # The task did nothing wrong.
     serial: int = 0
+
+
+class Failing(Base):
+    """From a rank whose task has failed, though its code runs on."""
+
+    task: Key
+    reason: str
 
 
 class Pause(Base):
@@ -403,6 +412,7 @@ Message = (
     | Outcome
     | Assign
     | Interrupt
+    | Failing
     | Report
     | AskResults
     | Put

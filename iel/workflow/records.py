@@ -116,6 +116,7 @@ class Module(Struct, frozen=True):
     gpus: float | Template = 0  # Here and in `memory`, per rank.
     memory: int | Template = 0  # Bytes.
     max_size: Count | None = None  # Set if the size is elastic. `size` is then the least.
+    keeps_child: bool = False  # Only its GPUs have it isolated, so one child may run task after task.
 
     @property
     def takes_room(self) -> bool:

@@ -1,13 +1,42 @@
 """Decides whether a call or library that does not set `isolate` needs a process of its own."""
 
+import re
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from iel.formats.workflow.fields import Reader
 from iel.workflow.records import Call, Library, Module
+from iel.workflow.variables import is_read_at_start
+
+# What changes a process for good. TensorFlow's devices, seeds and graphs cannot be reset, for one.
+LASTING = re.compile(
+    rb"^\s*(from|import)\s+(tensorflow|keras|tf_keras)\b"
+    rb"|^[^#\n]*\b(setrlimit|os\.nice|setpriority|os\.set[re]*[ug]id|os\.chroot|os\.exec[lv]p?e?|addaudithook)\(",
+    re.MULTILINE,
+)
+NEEDS_WORKER = re.compile(rb"\bintercomm\b", re.IGNORECASE)
 
 
 def with_default_isolation(reader: Reader, module: Module) -> Module:
-    # Nothing else can stop a function, and CUDA reads its list of devices once.
-    if isinstance(module.kind, Call | Library) and (module.timeout or module.gpus):
+    if not isinstance(module.kind, Call | Library):
+        return module
+    if module.timeout or _cannot_be_reset(reader, module, module.kind):  # Nothing else can stop a function.
         return replace(module, isolate=True)
+    if module.gpus:  # CUDA reads its list of devices once.
+        return replace(module, isolate=True, keeps_child=True)
     return module
+
+
+def _cannot_be_reset(reader: Reader, module: Module, kind: Call | Library) -> bool:
+    if kind.target is None:  # A driver's function may not be able to travel.
+        return False
+    code = b""
+    if isinstance(kind.target, str) and (file := kind.target.rpartition(":")[0]).endswith(".py"):
+        with suppress(OSError, ValueError):
+            code = (reader.folder / file).read_bytes()
+    if NEEDS_WORKER.search(code):
+        return False
+    return bool(LASTING.search(code)) or (
+        not module.gpus and any(is_read_at_start(name) for name, _ in module.env)
+    )

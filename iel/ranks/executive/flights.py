@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from iel.journal.records import Ended, Span, Started
 from iel.ranks.attempts import Attempts
+from iel.ranks.executive.kept import KeptChildren
 from iel.ranks.executive.seating import Seating, gpus_of
 from iel.ranks.recorder import Recorder
 from iel.schedule.instructions import Start
@@ -111,6 +112,7 @@ class Flights:
         self._seating = seating
         self._recorder, self._attempts, self._scope = recorder, attempts, scope
         self._launches = 0
+        self._kept = KeptChildren(seating.hosts)
 
     def launch(self, start: Start, now: float, wall_time: float) -> Flight:
         ranks, first = start.ranks, start.tasks[0]
@@ -125,6 +127,7 @@ class Flights:
         gpus = self._seating.gpus(start)
         threads = self.threads.get(first, start.threads) if self.threads else start.threads
         is_seated = len(start.workers) > 1 or start.grants or threads > 1
+        kept = self._kept.launch(start, self._scope(first).module) if start.grants or start.device else None
         for position, rank in enumerate(ranks):
             if rank in self.silent:
                 self.buried.setdefault(rank, []).append(self.silent[rank])
@@ -137,6 +140,8 @@ class Flights:
             order = Assign(
                 start.tasks, ranks, threads, cores, start.device, predicted, again, survivors, gpus, serial
             )
+            if kept:
+                order.keep, order.evict = kept
             self.outbox.append((rank, order))
         return flight
 
@@ -198,5 +203,7 @@ class Flights:
         for rank in flight.silent:
             self.leave(flight, rank)
         del self.all[flight.start]
+        if flight.start.grants:
+            self._kept.land(flight.start)
         if self.alarms:
             self.alarms.pop(flight, None)

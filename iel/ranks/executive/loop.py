@@ -106,6 +106,7 @@ class Executive:
             m.Checkpoint: requests.on_checkpoint,
             m.Remark: requests.on_remark,
             m.Halt: stopping.on_halt,
+            m.Failing: stopping.on_failing,
             m.Advice: self._on_advice,
             m.MetersRead: lambda source, *_: self._unread.discard(source),
             **dynamics.events(),

@@ -9,7 +9,7 @@ from iel.workflow.records import Module, Workflow
 class Seating:
     def __init__(self, workflow: Workflow, roles: Roles, cores: list[list[int]]) -> None:
         """`cores` has those that each rank may use."""
-        self._hosts, self._allowed = roles.hosts, cores
+        self.hosts, self._allowed = roles.hosts, cores
         self._own = _deal(roles, cores)
         self._books_gpus = any(module.gpus for module in workflow.modules.values())
 
@@ -18,7 +18,7 @@ class Seating:
 
         A task that asks for no resources is left wherever the launcher lets its workers run.
         """
-        hosts = self._hosts
+        hosts = self.hosts
         workers = start.workers[position * start.threads : (position + 1) * start.threads]
         if position == 0 and (module.is_program or module.isolate):
             workers = [worker for worker in start.workers if hosts[worker] == hosts[start.workers[0]]]

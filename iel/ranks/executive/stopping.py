@@ -8,7 +8,7 @@ from iel.ranks.executive.requests import Requests
 from iel.ranks.opening import Opened
 from iel.ranks.switchboard import EXECUTIVE
 from iel.schedule.ending import grace_after_signal
-from iel.transport.messages import Frames, Halt, Interrupt
+from iel.transport.messages import Failing, Frames, Halt, Interrupt
 from iel.workflow.durations import read_seconds, show_seconds
 from iel.workflow.tasks import Scope
 from iel.workflow.template import fill
@@ -54,6 +54,10 @@ class Stopping:
         for rank in flight.silent:
             self._requests.forget(rank, flight)
         self._flights.interrupt(flight, interrupt, now, patience)
+
+    def on_failing(self, source: int, message: Failing, frames: Frames) -> None:
+        if (flight := self._flights.of(source, message.task)) and flight.current == message.task:
+            self.interrupt(flight, message.reason, blameless=False)
 
     def on_halt(self, source: int, message: Halt, frames: Frames) -> None:
         hurry = self.halted is not None and self._clock() > self.halted + HURRY_SECONDS

@@ -21,7 +21,7 @@ from iel.journal.records import Ended, Span, encode
 from iel.ranks.handing import give
 from iel.ranks.switchboard import EXECUTIVE, Switchboard, handling
 from iel.ranks.worker.link import Link
-from iel.runners.call import Functions
+from iel.runners.call import Functions, is_in_call, target_of
 from iel.runners.dispatch import Runners
 from iel.runners.failure import DeviceFault, TaskError, explain
 from iel.runners.lending import put_aside
@@ -72,11 +72,11 @@ class Worker:
         board = self._board
         with ExitStack() as undo:
             undo.callback(self._link.close)
-            self._surroundings = Surroundings(log_path(self._run_dir, self._rank), self._workflow.folder)
-            undo.callback(self._surroundings.close)
-            self._runners = Runners(self._workflow, functions, self._hosts, self._link)
-            undo.callback(self._runners.close)
             undo.enter_context(handling(WAKE_SIGNAL, self._on_wake))
+            self._surroundings = Surroundings(log_path(self._run_dir, self._rank), self._workflow)
+            undo.callback(self._surroundings.close)
+            self._runners = Runners(self._workflow, functions, self._hosts, self._link, self._surroundings)
+            undo.callback(self._runners.close)
             if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
                 finished = threading.Event()
                 watchdog = threading.Thread(
@@ -106,7 +106,7 @@ class Worker:
         lender = self._running, self._announced, self._interruptible, self._gaps, self._thread
         self._interruptible, self._gaps, self._thread = False, [], threading.current_thread()
         self._runners.depth += 1
-        with put_aside(), link.suspended():
+        with put_aside(surroundings.process), link.suspended():
             surroundings.reset()
             gap_start = surroundings.log_size
             self._run_batch(order)
@@ -156,6 +156,7 @@ class Worker:
         context = api.running = Context(self._workflow, self._run_dir, key)
         context.link, context.attempt = self._link, attempt
         context.rank, context.devices = order.ranks.index(self._rank), (order.device,) if order.device else ()
+        surroundings.process.prepare_for(target_of(context))
         if order.gpus is not None and order.device is None:
             context.devices = tuple(order.gpus[context.rank])
             os.environ.update(visibility(context.devices))
@@ -275,17 +276,9 @@ class Worker:
             or self._thread is not threading.main_thread()
         ):
             return
-        # IEL's own code is never torn; it looks for the interrupt where that is safe.
-        while frame is not None and not _is_own(frame):
-            frame = frame.f_back
-        if frame is not None and frame.f_globals["__name__"] == "iel.runners.call":
+        if self._surroundings.process.loader.imports.is_interruptible and is_in_call(frame):
             self._interruptible = False
             self._link.raise_if_interrupted()
-
-
-def _is_own(frame: FrameType) -> bool:
-    name = frame.f_globals.get("__name__", "")
-    return name.startswith("iel.") and name not in ("iel.replay", "iel.runners.loading")
 
 
 def _drain(take: Callable[[], T]) -> list[T]:

@@ -9,10 +9,9 @@ from time import monotonic
 import psutil
 
 from iel.ranks.switchboard import Switchboard
-from iel.runners.sleepers import MARK
+from iel.runners.sleepers import MARK, ORDER_MARK
 from iel.transport.messages import Assign, Frames, Pause
 
-VARIABLE = "IEL_ORDER"  # The same on all of a task's ranks, so each finds a program's ranks on its host.
 FIRST_LOOK_SECONDS = 0.02
 LAST_LOOK_SECONDS = 5.0
 
@@ -26,7 +25,7 @@ class Pauses:
         board.steps.append(self._step)
 
     def begin(self, order: Assign) -> None:
-        os.environ[VARIABLE] = self._mark(order.serial)
+        os.environ[ORDER_MARK] = self._mark(order.serial)
 
     def end(self, order: Assign) -> None:
         self._resume(order.serial)
@@ -36,7 +35,7 @@ class Pauses:
             del self._stopped[serial]  # Its pause came just after it had ended.
 
     def _mark(self, serial: int) -> str:
-        return f"{self._run}-{serial}"
+        return f"{self._run}-{serial:012}"
 
     def _on_pause(self, source: int, message: Pause, frames: Frames) -> None:
         if message.stopped:
@@ -69,6 +68,6 @@ def _marked(mark: str) -> set[psutil.Process]:
         with suppress(psutil.Error):
             if process not in found and process.uids().real == os.getuid():
                 environment = process.environ()
-                if environment.get(VARIABLE) == mark and MARK in environment:
+                if environment.get(ORDER_MARK) == mark and MARK in environment:
                     found.update([process, *process.children(recursive=True)])
     return found

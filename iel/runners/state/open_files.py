@@ -1,0 +1,64 @@
+"""Sees that what a task wrote is on disk when it ends, even if it has left the file open."""
+
+import fcntl
+import gc
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from stat import S_ISREG
+from typing import Any
+from weakref import WeakSet
+
+
+class OpenFiles:
+    """The files that tasks have left open for writing. What they hold is on disk when a task ends."""
+
+    def __init__(self) -> None:
+        self._files: WeakSet[Any] = WeakSet()
+        self._known = open_files(_is_written)
+        self.flush: Callable[[], None] = _nothing
+
+    def look(self) -> bool:
+        """Find the objects of files that are newly open, which is slow. Returns whether there were any."""
+        if is_new := (found := open_files(_is_written)).items() - self._known.items():
+            gc.collect()  # A file in a cycle is closed by this.
+            found = open_files(_is_written)
+        if found.items() - self._known.items():
+            kinds = (io.IOBase, getattr(sys.modules.get("h5py"), "File", io.IOBase))
+            matching = {kind for kind in set(map(type, gc.get_objects())) if issubclass(kind, kinds)}
+            self._files.update(item for item in gc.get_objects() if type(item) in matching and _is_file(item))
+            self.flush = self._flush
+        self._known = found
+        return bool(is_new)
+
+    def _flush(self) -> None:
+        for file in list(self._files):
+            with suppress(Exception):  # It has been closed, or is for reading.
+                file.flush()
+
+
+def _nothing() -> None:
+    pass
+
+
+def _is_file(item: Any) -> bool:
+    try:
+        return not isinstance(item, io.IOBase) or (item.writable() and _is_written(item.fileno()))
+    except Exception:
+        return False
+
+
+def _is_written(descriptor: int) -> bool:
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+
+
+def open_files(wanted: Callable[[int], bool] = bool) -> dict[int, int]:
+    """The inode of each regular file that this process has open, by descriptor."""
+    found = {}
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # It was the listing's own.
+            if S_ISREG((facts := os.fstat(descriptor)).st_mode) and descriptor > 2 and wanted(descriptor):
+                found[descriptor] = facts.st_ino
+    return found

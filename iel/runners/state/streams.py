@@ -1,0 +1,75 @@
+"""Standard input, output and error, as Python and C see them."""
+
+import ctypes
+import io
+import sys
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from iel.runners.state.baseline import Baseline
+from iel.runners.state.settings import libc
+
+NAMES = ("stdin", "stdout", "stderr")
+LINE_BUFFERED, UNBUFFERED = 1, 2
+
+_form = attrgetter("closed", "encoding", "errors", "line_buffering")
+
+
+class Streams:
+    """They read descriptor 0 and write to 1 and 2, whatever the last task did with them."""
+
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._open()
+
+    def _open(self) -> None:
+        self._streams = [
+            open(number, mode, buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+            for number, mode in enumerate("rww")
+        ]
+        self._forms = list(map(_form, self._streams))
+        for name, stream in zip(NAMES, self._streams, strict=True):
+            setattr(sys, name, stream)
+            self._baseline.keep(name, stream)
+
+    def flush(self) -> None:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except Exception:  # The task has closed or replaced them, or the disk is full.
+            pass
+
+    def reopen_if_changed(self) -> None:
+        """Comes after the baseline is restored: a task's own wrapper closes the stream when it is dropped."""
+        try:
+            self._streams[1].flush()
+            self._streams[2].flush()
+            if list(map(_form, self._streams)) == self._forms:
+                return
+        except (OSError, ValueError):
+            pass
+        self._open()
+
+
+def reset_c_streams() -> None:
+    """Lines are written at once, so that what C code printed is in the log if the process then crashes."""
+    libc.fflush(None)
+    for number, (name, buffering) in enumerate(zip(NAMES, (None, LINE_BUFFERED, UNBUFFERED), strict=True)):
+        with suppress(ValueError, AttributeError):  # These names are the GNU C library's.
+            stream = ctypes.c_void_p.in_dll(libc, name)
+            if libc.fileno(stream) != number:  # It was closed.
+                stream.value = _fdopen(number, b"w" if number else b"r")
+            libc.clearerr(stream)
+            libc["__fpurge"](stream) if buffering is None else libc.setvbuf(stream, None, buffering, 0)
+
+
+def flush_original_streams() -> None:
+    """`sys.__stdout__` and its kin have buffers of their own."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if isinstance(stream, io.TextIOWrapper):
+            with suppress(OSError, ValueError):
+                stream.flush()
+
+
+_fdopen: Any = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)(("fdopen", libc))
