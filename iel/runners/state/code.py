@@ -3,15 +3,16 @@
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 INSTALLED = re.compile(r"/(site|dist)-packages/")
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+# Imports ask for this, and `sysconfig` would itself import a module to find it.
+STANDARD_LIBRARY = os.path.dirname(os.path.dirname(re.__file__)) + os.sep
 UNSTEADY = re.compile(r"time|pid|urandom|now|entropy|secrets|uuid|SystemRandom")
 
 
@@ -21,12 +22,7 @@ def is_own(file: str | None) -> bool:
 
 
 def _is_library(file: str) -> bool:
-    return bool(INSTALLED.search(file)) or file.startswith((PACKAGE, "<frozen", _standard_library()))
-
-
-@cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib") + os.sep
+    return bool(INSTALLED.search(file)) or file.startswith((PACKAGE, "<frozen", STANDARD_LIBRARY))
 
 
 def names_reached(function: object) -> set[str] | None:
