@@ -68,20 +68,20 @@ class CommandRunner:
         assert isinstance(program, Command | Shell)
         with ExitStack() as files:
             survey = _survey(context, program, env) if wide else None
-            is_seated = survey is not None and not survey.starts_ranks
+            ranks = None if survey is None or survey.starts_ranks else survey
             if isinstance(program, Shell):
                 from iel.runners.script import script_words
 
                 name = "the shell line"
-                words = script_words(context, module, program.line, env, files, is_seated)
+                words = script_words(context, module, program.line, env, files, ranks)
             else:
                 words = _words(context, program)
                 name = shlex.quote(words[0])
                 words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
             stdin, stdout = _open_files(context, module, cwd, files)
-            if wide and survey and is_seated:
+            if wide and ranks:
                 source = stdin.name if stdin else os.devnull
-                words = wide.words(words, env, relay.address.token, source, binaries=survey.binaries)
+                words = wide.words(words, env, relay.address.token, source, binaries=ranks.binaries)
                 stdin = None
             elif wide:
                 env |= wide.for_own_launcher()
@@ -93,7 +93,7 @@ class CommandRunner:
             if status and isinstance(program, Shell):
                 from iel.runners.script import place_of_failure
 
-                name, tail = place_of_failure(program.line, tail) or (name, tail)
+                name, tail = place_of_failure(program.line, tail)
             if status:
                 raise TaskError(describe_exit(name, status, tail))
         return printed.rpartition("\n")[2] if stdout is None else last_line_of(stdout.name)

@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from shutil import which
+from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
 
@@ -13,8 +14,11 @@ from iel.api.context import Context
 from iel.runners.failure import TaskError
 from iel.workflow.records import Module
 from iel.workflow.shell import Interpreter, fill_shell, interpreter_of
-from iel.workflow.shell_failures import STOPPED
+from iel.workflow.shell_failures import STOPPED, STRICT
 from iel.workflow.template import Text
+
+if TYPE_CHECKING:
+    from iel.transport.programs import Survey
 
 # More goes in a file. Linux allows 128 KiB for one word or variable, and the user's programs need room too.
 MOST_CHARACTERS = 24_000
@@ -25,18 +29,22 @@ OUTLAST = "trap 'exit 143' TERM; "
 
 
 def script_words(
-    context: Context, module: Module, line: Text, env: dict[str, str], undo: ExitStack, is_rank: bool
+    context: Context, module: Module, line: Text, env: dict[str, str], undo: ExitStack, ranks: "Survey | None"
 ) -> list[str]:
-    """What runs the script. Its values are added to `env`, and `undo` removes any file that it needs."""
+    """What runs the script. Its values are added to `env`, and `undo` removes any file that it needs.
+
+    `ranks` is given if each of several ranks is to run it.
+    """
     interpreter = interpreter_of(line)
     if not interpreter.is_shell:
         program = _find(interpreter.program, env["PATH"], os.getcwd())
         return [program, *interpreter.options, _write(context, str(line).lstrip(), undo)]
+    own_variables = {name: env.get(name, "") for name, _ in module.env}
     try:
-        script = fill_shell(line, context, {name: env.get(name, "") for name, _ in module.env})
+        script = fill_shell(line, context, own_variables, ranks.mpi_programs() if ranks else ())
     except ValueError as error:
         raise TaskError(str(error)) from None
-    text = OUTLAST + script.text if is_rank else script.text
+    text = OUTLAST + script.text if ranks else script.text
     if len(text) + sum(len(name) + len(value) for name, value in script.variables.items()) <= MOST_CHARACTERS:
         env.update(script.variables)
     else:
@@ -93,10 +101,11 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def place_of_failure(line: Text, stderr: str) -> tuple[str, str] | None:
-    """Where the script said that it stopped, and the rest of its stderr."""
+def place_of_failure(line: Text, stderr: str) -> tuple[str, str]:
+    """Where the script said that it stopped, and the rest of its stderr, less any echo of what IEL added."""
+    stderr = "\n".join(text for text in stderr.split("\n") if "_iel_" not in text and STRICT not in text)
     if not (found := STOPPED.search(stderr)):
-        return None
+        return "the shell line", stderr
     number, lines = int(found[1]), str(line).split("\n")
     if found[2] or not 0 < number <= len(lines):
         place = f"line {number} of {found[2] or 'the script'}"

@@ -5,8 +5,10 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from iel.transport.launchers import LAUNCHERS
+from iel.transport.linkage import linked_mpi
 from iel.workflow.shell import interpreter_of, names_by_position, syntax_of
 from iel.workflow.shell_syntax import ASSIGNMENT, MARK, Span, Syntax, read_syntax, unquoted
 from iel.workflow.template import Names, Text
@@ -29,6 +31,7 @@ PREFIXES = re.compile(
 PASSIVE = re.compile(
     r"echo|printf|cat|tee|which|type|hash|test|\[\[?|:|true|ls|[ef]?grep|sed|cp|mv|rm|ln|touch|mkdir|module|ml"
     r"|pgrep|pkill|killall|man|readlink|realpath|dirname|basename|ldd|for|select|cd"
+    r"|pushd|popd|set|shopt|unset|export|declare|local|ulimit|umask|trap|wait|exit"
 )
 DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 SHELLS = re.compile(r"(ba|da|k|z)?sh|source|\.")
@@ -36,8 +39,17 @@ EXPANSION = re.compile(
     r"\$(\w+)|\$\{(\w+)(?:\[[@*]\])?(?::?[-=]([^{}]*))?\}"
     r"|(?:\$\(|`)(?:which|command -v|type -[pP]) +([^\s)`]+)[)`]"
 )
+USES_MPI = re.compile(rb"mpi4py|\biel\.comm\b")
 SCRIPT_BYTES = 2**16
 SCRIPT_DEPTH = 4
+MOST_WORDS = 10  # Of a command, among which its script is looked for.
+
+
+class _Command(NamedTuple):
+    first_word: Span
+    words: tuple[str, ...]
+    binaries: list[str]
+    is_absent: bool  # The script may yet make its program, or load it as a module.
 
 
 class Survey:
@@ -49,6 +61,9 @@ class Survey:
         self._path = environ.get("PATH")
         self._variables = {name: [value] for name, value in environ.items()}  # Each value that one may have.
         self._depth = 0
+        self._environ = environ
+        self._commands: list[_Command] = []  # Those of the line itself.
+        self._absent = 0  # How many programs were not found.
 
     def read_line(self, line: Text, names: Names) -> None:
         if not interpreter_of(line).is_shell:
@@ -83,11 +98,24 @@ class Survey:
                 self._read_program(program, rest)
                 return
 
+    def mpi_programs(self) -> list[Span]:
+        """The first words of the line's commands that are seen to use MPI, or of the only one that could."""
+        known = {
+            command.first_word
+            for command in self._commands
+            if linked_mpi(command.binaries, self._environ)
+            or any(USES_MPI.search(os.fsencode(word) + _head(word)) for word in command.words[:MOST_WORDS])
+        }
+        absent = {command.first_word for command in self._commands if command.is_absent}
+        possible = absent or {command.first_word for command in self._commands}
+        return list(known or (possible if len(possible) == 1 else ()))
+
     def _which(self, word: str) -> str | None:
         return shutil.which(word, path=self._path)
 
     def _read_program(self, program: str | None, arguments: Sequence[str]) -> None:
         head = _head(program or "")
+        self._absent += program is None
         if program and head.startswith(b"\x7fELF"):
             self.binaries.append(os.path.abspath(program))
         elif re.match(rb"#!.*\b(ba|da|k|z)?sh\b", head):
@@ -122,10 +150,13 @@ class Survey:
                 self.starts_ranks |= syntax.text(words[0]) == "export" and bool(LAUNCH.match(value))
         for words in commands:
             if not all(ASSIGNMENT.match(syntax.text(word)) for word in words):
-                for choice in {
-                    self._words(syntax, words, list(map(filled, words)), pick) for pick in (0, -2, -1)
-                }:
+                texts = list(map(filled, words))
+                for choice in {self._words(syntax, words, texts, pick) for pick in (0, -2, -1)}:
+                    binaries, absent = len(self.binaries), self._absent
                     self.read_words(choice)
+                    found_now, is_absent = self.binaries[binaries:], self._absent > absent
+                    if not self._depth and choice and not PASSIVE.fullmatch(choice[0]):
+                        self._commands.append(_Command(words[0], choice, found_now, is_absent))
         for words, body in syntax.documents:
             program = os.path.basename(filled(words[0])) if words else ":"
             if SHELLS.fullmatch(program) or self._is_run(syntax, words, commands):

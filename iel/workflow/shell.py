@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from iel.workflow.shell_failures import checks_for
 from iel.workflow.shell_numbers import decimal, read_numbers
+from iel.workflow.shell_ranks import sharing_outputs
 from iel.workflow.shell_syntax import DOCUMENT, MARK, VERBATIM, Span, Syntax, read_syntax
 from iel.workflow.template import Names, Text, as_text
 from iel.workflow.words import as_words
@@ -64,12 +65,16 @@ def names_by_position(line: Text) -> dict[int, str]:
     return {mark.start(): name for mark, name in zip(marks, line.names, strict=True)}
 
 
-def fill_shell(line: Text, names: Names, env: Mapping[str, str]) -> Script:
-    """`env` has the module's own variables. Raises ValueError for a value that cannot stay text."""
+def fill_shell(line: Text, names: Names, env: Mapping[str, str], mpi_programs: Iterable[Span] = ()) -> Script:
+    """`env` has the module's own variables, and `mpi_programs` the first word of each MPI program's command.
+
+    Raises ValueError for a value that cannot stay text.
+    """
     syntax = syntax_of(line)
     checks = checks_for(syntax)
     filler = _Filler(syntax)
-    edits = [(Span(position, position), text) for position, text in checks.insertions]
+    edits = list(sharing_outputs(syntax, mpi_programs))
+    edits += [(Span(position, position), text) for position, text in checks.insertions]
     edits += [filler.fill(position, name, names[name]) for position, name in names_by_position(line).items()]
     edits += read_numbers(syntax).through_variables(filler.texts, env)
     filler.check_documents()

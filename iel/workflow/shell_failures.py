@@ -15,11 +15,11 @@ from iel.workflow.shell_syntax import ASSIGNMENT, Span, Syntax, unquoted
 
 NOTES = "IEL_NOTES"  # The descriptor on which a script tells runners/supervisor.py what it has started.
 STOPPED = re.compile(r"iel: stopped at line (\d+)(?: of (.+))?$\n?", re.MULTILINE)
-# These read the shell's own state, which a further subshell would not have.
-OF_THE_SHELL = re.compile(r"(jobs|trap|wait)\b")
+# What reads the shell's own state, which a further subshell or command would change.
+OF_THE_SHELL = re.compile(r"^(jobs|trap|wait)\b|\$\{?(\?|_\b|PIPESTATUS)")
 # These may stop reading early.
 READS_A_PART = re.compile(
-    r"head\b|read\b|[ef]?grep\b.*\s-(\w*[qml]|-quiet|-max)|sed\b.*q\b|.?awk\b.*\bexit\b"
+    r"\b(head\b|read\b|[ef]?grep\b.*\s-(\w*[qml]|-quiet|-max)|sed\b.*q\b|.?awk\b.*\bexit\b)"
 )
 ANSWERS_NO = re.compile(r"\b([efz]?grep|diff|cmp)\b")  # With status 1.
 
@@ -125,7 +125,7 @@ def checks_for(syntax: Syntax) -> Checks:
     programs = {texts[0] for texts in _commands(syntax)}
     if programs & {"module", "ml"}:
         before.insert(0, MODULES)
-    if programs & {"source", ".", "eval"}:
+    if programs & {"source", ".", "eval"} or not syntax.is_understood:
         before += [REPORT, UNMARKED]
     elif "\n" in syntax.source.strip():
         before.append(REPORT)
@@ -180,13 +180,18 @@ def _kills_by_other_means(syntax: Syntax) -> bool:
     )
 
 
+def _reads_state(syntax: Syntax, span: Span) -> bool:
+    """Whether the span's first command does."""
+    return bool(OF_THE_SHELL.search(re.split(r"[;\n]|&&|\|\|", syntax.text(span).strip(), maxsplit=1)[0]))
+
+
 def _stages(syntax: Syntax) -> Iterator[tuple[Span, str, str]]:
     for stages in syntax.pipes:
         texts = [syntax.text(stage) for stage in stages]
         for index, stage in enumerate(stages[:-1]):
-            if stage.end > stage.start and not OF_THE_SHELL.match(texts[index]):
+            if stage.end > stage.start and not _reads_state(syntax, stage):
                 # `tail -f` ends when it sees that its reader has gone, which a `cat` would hide.
-                may_be_cut = any(map(READS_A_PART.match, texts[index + 1 :]))
+                may_be_cut = "python" in texts[index] or any(map(READS_A_PART.search, texts[index + 1 :]))
                 witness = " | command -p cat" if may_be_cut and not texts[index].startswith("tail") else ""
                 # After a here-document, bash 5.2 would drop a `;`, and miscount lines without the braces.
                 yield stage, ' { ( trap "${_iel_stage-}" EXIT && ( ', f" ){witness} ); }}"
@@ -200,7 +205,7 @@ def _substitutions(syntax: Syntax) -> Iterator[tuple[Span, str, str]]:
     ]
     for opener, body in syntax.substitutions:
         text = syntax.text(body).strip()
-        if not text or re.fullmatch(r"<[^<|;&]*|#.*", text):
+        if not text or re.fullmatch(r"<[^<|;&]*|#.*", text) or _reads_state(syntax, body):
             continue
         if opener in ("<(", ">("):
             kind = "reader" if opener == ">(" else "writer"

@@ -18,6 +18,7 @@ KEYWORD = re.compile(r"(?:[a-z]+|[{}!]|\[\[|\]\])(?![^\s;&|()<>`])")
 PREFIX = re.compile(r"(?:!|time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+(?=[ \t]+[{(]))?)[ \t]+")
 FUNCTION = re.compile(r"function[ \t]+[\w:.-]+(?:[ \t]*\([ \t]*\))?|[\w:.-]+[ \t]*\([ \t]*\)")
 REDIRECTION = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|>>|>\||<>|[<>]&|[<>](?!\())|(&>>?)")
+OUTPUT = re.compile(r"([12&]?)>\|?")
 CASE_END = re.compile(r";;&?|;&")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(.*?)\])?\+?=", re.DOTALL)
 PARAMETER = re.compile(r"[#!]?(\w+|[@*])")
@@ -42,6 +43,14 @@ class Substitution(NamedTuple):
     body: Span
 
 
+class Output(NamedTuple):
+    """A redirection that empties its file."""
+
+    words: list[Span]  # Of its command.
+    descriptor: str  # A number, or `&` for stdout and stderr.
+    target: Span
+
+
 class Syntax:
     """Positions in a script, in which MARK stands for each placeholder."""
 
@@ -56,6 +65,7 @@ class Syntax:
         self.arithmetic: list[Span] = []
         self.subscripts: list[tuple[str, Span]] = []  # With the array's name.
         self.documents: list[tuple[list[Span], Span]] = []  # A command's words, and its here-document.
+        self.outputs: list[Output] = []
         self.is_understood = True  # If not, its pipes and jobs may have been misread.
 
     def text(self, span: Span) -> str:
@@ -209,6 +219,8 @@ class _Scanner:
                     self.pending.append((words, self.syntax.text(target), redirection.endswith("-")))
                 else:
                     self.syntax.words.add(target)
+                if found := OUTPUT.fullmatch(redirection):
+                    self.syntax.outputs.append(Output(words, found[1] or "1", target))
             elif not words and self.peek(KEYWORD) in ("}", "fi", "done", "esac", "then", "else", "do"):
                 break
             elif (word := self.word()).end > word.start:

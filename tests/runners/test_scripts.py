@@ -38,6 +38,7 @@ def test_a_script_runs_under_its_interpreter_and_a_failure_names_its_line(projec
               print(f'{{"twice": {2 * n}, "text": "{{braces}}"}}')
             env: {N: "{{n}}"}
           absent: {shell: "#!/no/such/python\\npass"}
+          garbled: {shell: "yes | head ("}
           sourced: {shell: . ./broken.sh; touch after}
           outlasted: {shell: "sleep 100 &\\ntrue &\\nwait $!"}
         """,
@@ -49,6 +50,7 @@ def test_a_script_runs_under_its_interpreter_and_a_failure_names_its_line(projec
     assert tasks["sh"]["error"].startswith(
         "line 3 of the script, `gzip -dc absent.gz | wc -l`, exited with status 1: gzip: absent.gz"
     )
+    assert "syntax error" in tasks["garbled"]["error"] and "pipefail" not in tasks["garbled"]["error"]
     assert "names /no/such/python" in tasks["absent"]["error"]
     assert tasks["sourced"]["error"].startswith("line 2 of ./broken.sh exited with status 1: cp:")
     assert "line 1" in tasks["outlasted"]["error"] and "End with `wait`" in tasks["outlasted"]["error"]

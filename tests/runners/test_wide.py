@@ -32,6 +32,26 @@ def test_a_rank_that_fails_before_mpi_begins_ends_the_others_and_only_the_first_
     assert [int((project.folder / f"lines{rank}.txt").read_text()) for rank in range(2)] == [200_000, 0]
 
 
+def test_no_rank_writes_over_what_another_sent_to_the_same_file(project):
+    project.write("world.py", "from mpi4py import MPI\nprint('rank', MPI.COMM_WORLD.rank)")
+    for name in ("out", "teed", "piped"):
+        project.write(name, "left by an earlier run\n" * 3)
+    project.run(
+        f"""
+        modules:
+          solve:
+            shell: |
+              seq 2 >deck
+              {sys.executable} world.py >out 2>&1
+            size: 2
+          tee: {{shell: {sys.executable} world.py | tee teed | cat &>piped, size: 2}}
+        """
+    )
+    for name in ("out", "teed", "piped"):
+        assert sorted((project.folder / name).read_text().splitlines()) == ["rank 0", "rank 1"]
+    assert (project.folder / "deck").read_text() == "1\n2\n"
+
+
 def test_every_rank_gets_its_grace_even_below_a_shell(project):
     line = f"{sys.executable} solve.py; touch after"
     project.write("workflow.yaml", f"modules: {{a: {{shell: {line}, size: 2, grace: 60s}}}}")

@@ -49,3 +49,20 @@ def test_a_line_starts_its_own_ranks_only_if_it_runs_a_launcher(tmp_path, monkey
     survey = Survey({"PATH": os.defpath, "FROM_THE_JOB": "srun --mpi=pmix"})
     survey.read_line(parse(line), {"launcher": "/usr/bin/mpiexec", "words": ["srun", "-n", 2]})
     assert survey.starts_ranks == (line in RUN)
+
+
+@pytest.mark.parametrize(
+    ("line", "programs"),
+    [
+        ("seq 2 >in; sh world.py >out; sort out >sorted", ["sh"]),
+        ("module load lammps; date >began; no-such-lmp >log", ["no-such-lmp"]),
+        ("cd . && sort >out", ["sort"]),
+        ("./mesh >in; ./solve >out", []),
+    ],
+)
+def test_the_mpi_program_is_told_from_the_commands_around_it(tmp_path, monkeypatch, line, programs):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "world.py").write_text("from mpi4py import MPI")
+    survey = Survey({"PATH": os.defpath})
+    survey.read_line(line, {})
+    assert [line[start:end] for start, end in survey.mpi_programs()] == programs

@@ -1,13 +1,18 @@
 """Reads scripts, one-string commands and variables, and refuses those that would not do what they say."""
 
+import os
 import re
 import shlex
+from collections.abc import Sequence
+from contextlib import suppress
 from shutil import which
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import Reader
 from iel.workflow.environment import misleading_part
+from iel.workflow.errors import InputError
 from iel.workflow.template import PLACEHOLDER, Text, names_in
+from iel.workflow.text import read_text
 
 KEPT_SPACE = "\ufdd2"  # A noncharacter, which stands for a placeholder's spaces while a line is split.
 QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -16,33 +21,61 @@ SHELL_SYNTAX = re.compile(
     r"[|;]+|\d?[<>]+&?\d?|^(?!.*://)[^&]*?(?P<part>&+)|&+$|\$[({]?\w+[)}]?|\$\(|`|^~(?=/|$)"
     r"|^(?!-|.*=|.*://).*(?:[*?]|\{[^{}:]*(?:,|\.\.)[^{}:]*\}).*"
 )
+SHELL = re.compile(r"(.*/)?(ba|da)?sh")
+LAUNCHER = re.compile(r"mpiexec|mpirun|srun")
+SCRIPT_BYTES = 2**16
 TAKES_A_PATTERN = re.compile(r"--?(i?name|i?path|i?regex|include|exclude|glob|pattern)")
 
 
-def read_script(reader: Reader, node: Node, what: str) -> Text:
-    """In a script of another language than the shell's, braces are that language's own."""
+def read_script(reader: Reader, node: Node, what: str, is_wide: bool) -> Text:
+    """A script as `shell` gives it. In another language than the shell's, braces are that language's own."""
     text = node.text or (node.value if isinstance(node.value, str) else "")
-    if "&" not in text and not text.lstrip().startswith("#!"):
+    if not ("&" in text or (is_wide and ">" in text) or text.lstrip().startswith("#!")):
         return reader.text(node, what, keep=True)
     from iel.workflow.shell import interpreter_of, syntax_of
-    from iel.workflow.shell_failures import abandoned_job
+    from iel.workflow.shell_ranks import overwritten_file
 
     if not interpreter_of(text).is_shell:
         return text
     line = reader.text(node, what, keep=True)
-    try:
-        number = abandoned_job(syntax_of(line))
-    except ValueError as error:
-        reader.fail(node, f"{error}.")
-        return line
-    if number is not None:
-        place = f"line {number} of {what}" if "\n" in text.strip() else what
-        reader.fail(
-            node,
-            f"{place} starts a job with &, which would be killed when the script ends. "
-            "Add `wait`, or `kill $!` if the job is only a helper.",
-        )
+    _check_jobs(reader, node, line, what)
+    with suppress(ValueError):  # Its task says why.
+        if is_wide and not LAUNCHER.search(text) and overwritten_file(syntax_of(line)):
+            reader.fail(
+                node,
+                f"every rank runs {what}, and each would write over what the others wrote with >. "
+                "Put $IEL_SEAT in the file's name, or write the file by `stdout` or by >>.",
+            )
     return line
+
+
+def check_shell_in_command(reader: Reader, node: Node, words: Sequence[Text]) -> None:
+    """Looks for abandoned jobs in a command that is `sh -c`, or a shell script beside the workflow."""
+    is_shell = SHELL.fullmatch(str(words[0]))
+    first, *rest = words[1:] if is_shell and words[1:] else words
+    if is_shell and rest and re.fullmatch(r"-[a-z]*c", str(first)):
+        _check_jobs(reader, node, rest[0], "`command`")
+    elif isinstance(first, str) and (is_shell or "/" in first) and os.path.isfile(reader.folder / first):
+        with suppress(InputError):
+            text = read_text(reader.folder / first, SCRIPT_BYTES)
+            if is_shell or re.match(r"#!.*\b(ba|da)?sh\b", text):
+                _check_jobs(reader, node, text, first)
+
+
+def _check_jobs(reader: Reader, node: Node, line: Text, what: str) -> None:
+    if "&" not in str(line):
+        return
+    from iel.workflow.shell import syntax_of
+    from iel.workflow.shell_failures import abandoned_job
+
+    with suppress(ValueError):  # Its task says why.
+        if (number := abandoned_job(syntax_of(line))) is not None:
+            place = f"line {number} of {what}" if "\n" in str(line).strip() else what
+            reader.fail(
+                node,
+                f"{place} starts a job with &, which would be killed when the script ends. "
+                "Add `wait`, or `kill $!` if the job is only a helper.",
+            )
 
 
 def read_variable(reader: Reader, name: str, node: Node) -> Text:

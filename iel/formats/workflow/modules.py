@@ -6,7 +6,7 @@ from typing import Any
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, Reader, shown
 from iel.formats.workflow.isolation import with_default_isolation
-from iel.formats.workflow.lines import read_script, read_variable, split_command
+from iel.formats.workflow.lines import check_shell_in_command, read_script, read_variable, split_command
 from iel.formats.workflow.spaces import read_pruning
 from iel.workflow.errors import suggest
 from iel.workflow.limits import LIMITS
@@ -102,7 +102,7 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sa
         size=sizes[0],
         max_size=sizes[1],
         **limits,
-        restart=_read_restart(reader, kind_name, fields.get("restart")),
+        restart=_read_restart(reader, kind_name, fields),
         env=_read_env(reader, fields),
         cwd=optional("cwd"),
         stdin=optional("stdin"),
@@ -146,7 +146,7 @@ def _read_env(reader: Reader, fields: dict[str, Node]) -> tuple[tuple[str, Text]
 
 def _read_kind(reader: Reader, name: str, kind: str, fields: dict[str, Node], sampling: Sampling) -> Kind:
     if kind == "shell":
-        return Shell(read_script(reader, fields[kind], "`shell`"))
+        return Shell(read_script(reader, fields[kind], "`shell`", _is_wide(fields)))
     if kind == "command":
         return Command(_read_words(reader, fields[kind]))
     if kind == "search":
@@ -166,11 +166,15 @@ def _read_kind(reader: Reader, name: str, kind: str, fields: dict[str, Node], sa
     return _read_kernel(reader, target, fields, arguments)
 
 
-def _read_restart(reader: Reader, kind: str, node: Node | None) -> Command | Shell | None:
-    if node is None:
+def _is_wide(fields: dict[str, Node]) -> bool:
+    return "size" in fields and fields["size"].value != 1
+
+
+def _read_restart(reader: Reader, kind: str, fields: dict[str, Node]) -> Command | Shell | None:
+    if (node := fields.get("restart")) is None:
         return None
     if kind == "shell" and not isinstance(node.value, list):
-        return Shell(read_script(reader, node, "`restart`"))
+        return Shell(read_script(reader, node, "`restart`", _is_wide(fields)))
     return Command(_read_words(reader, node))
 
 
@@ -200,6 +204,8 @@ def _read_words(reader: Reader, node: Node) -> tuple[Any, ...]:
         words = [reader.text(word, "a word of `command`") for item in nodes for word in reader.items(item)]
     if not words:
         reader.fail(node, "`command` is empty. Give a program and its arguments.")
+    else:
+        check_shell_in_command(reader, node, words)
     return tuple(words)
 
 

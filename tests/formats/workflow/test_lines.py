@@ -45,6 +45,10 @@ def test_a_command_in_one_string_is_refused_where_it_needs_a_shell(errors, line,
         {"command": ["expr", "2", "*", "3", ">", "$x"]},
         {"shell": "a && b &>log; c 2>&1 |& d; echo 'a &' $((1 & 2)) # &"},
         {"shell": "a & b; wait"},
+        {"command": ["sh", "-c", "a & b; wait"]},
+        {"shell": "echo $PMI_RANK >out"},
+        {"shell": "echo $PMI_RANK >out$PMI_RANK; hostname >>hosts; echo a >in", "size": 2},
+        {"shell": "if [ $IEL_SEAT = 0 ]; then hostname >first; fi", "size": 2},
         {"shell": "a & trap 'kill $!' EXIT; b"},
         {"shell": "#!/usr/bin/python3\nprint(1 & 2, f'{{braces}}')"},
         {"shell": "a", "env": {"MAKEFLAGS": "$(FLAGS) $$(pwd) {{p}}"}},
@@ -59,6 +63,10 @@ def test_what_does_as_it_says_is_read(read, module):
     [
         ({"shell": "for n in 1 2; do a & done"}, "Add `wait`"),
         ({"shell": "a", "restart": "# wait\na --wait &\necho wait"}, "line 2 of `restart`"),
+        ({"command": ["bash", "-c", "a {{p}} &"]}, "Add `wait`"),
+        ({"command": "./jobs.sh"}, "line 2 of ./jobs.sh"),
+        ({"command": "sh jobs.sh"}, "line 2 of jobs.sh"),
+        ({"shell": "echo rank $PMI_RANK >out", "size": 2}, "Put $IEL_SEAT in the file's name"),
         ({"shell": "#!/usr/bin/env python\nprint({{p}})"}, 'env: {VALUE: "{{p}}"}'),
         ({"shell": "#!/usr/bin/perl\nprint {{n}}", "each": {"n": [1]}}, "gets no placeholders"),
         ({"shell": "a", "env": {"N": "$(nproc)"}}, "Export this variable"),
@@ -66,6 +74,7 @@ def test_what_does_as_it_says_is_read(read, module):
     ],
 )
 def test_a_script_or_variable_that_misleads_is_refused(errors, module, remedy):
+    Path("jobs.sh").write_text("#!/bin/sh\na &\n")
     (error,) = errors(workflow(module))
     assert remedy in error
 
