@@ -33,7 +33,7 @@ def test_a_rank_that_fails_before_mpi_begins_ends_the_others_and_only_the_first_
 
 
 def test_no_rank_writes_over_what_another_sent_to_the_same_file(project):
-    project.write("world.py", "from mpi4py import MPI\nprint('rank', MPI.COMM_WORLD.rank)")
+    project.write("world.py", "from mpi4py import MPI\nprint(end=f'rank {MPI.COMM_WORLD.rank}\\n')")
     for name in ("out", "teed", "piped"):
         project.write(name, "left by an earlier run\n" * 3)
     project.run(
