@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from iel.journal.verdicts import Verdicts
 from iel.schedule.coupling import Units
 from iel.schedule.durations import in_order
 from iel.schedule.head_start import Head, HeadStart
@@ -19,11 +20,16 @@ class Frontier:
         groups: Sequence[Group],
         units: Units,
         known: Iterable[Key],
-        settled: dict[Place, int],
+        verdicts: Verdicts,
         shrunk: dict[int, list[Point]],
     ) -> None:
         """`known` are the tasks that had begun. `shrunk` has the values of instances that have lost tasks."""
-        self._groups, self._units, self._settled, self._shrunk = groups, units, settled, shrunk
+        self._groups, self._units, self._shrunk = groups, units, shrunk
+        self._settled = verdicts.settled
+        self._unconverged = set(verdicts.ran_out)  # With their partners.
+        for members in units.sets if verdicts.ran_out else ():
+            if not self._unconverged.isdisjoint(members):
+                self._unconverged.update(members)
         self._order = in_order(groups)
         self._known: list[dict[int, list[Key]]] = [{} for _ in groups]
         last = len(groups) - 1 if groups[-1].is_submitted else None
@@ -40,7 +46,8 @@ class Frontier:
     def walk(self, done: Collection[Key], standing: set[Key]) -> Iterator[Key]:
         """Sets `start`, and yields the known tasks that come after one that is to run.
 
-        The `standing` failures will only fail again, so what came after them is as it was.
+        The `standing` failures will only fail again, so what came after them is as it was. So will the
+        loops that had run out.
         """
         groups = self._groups
         start = self.start = HeadStart([bytearray(group.each.size) for group in groups])
@@ -49,7 +56,7 @@ class Frontier:
             open_edges = [
                 edge for source in (*group.depends, *group.after) if (edge := self._open(source, group))
             ]
-            doomed = self._doomed[position] = self._skipped(group) if standing else set()
+            doomed = self._doomed[position] = self._skipped(group) if standing or start.failed else set()
             instances = self._known[position]
             if (single := self._single[position]) is not None:
                 instances, finished = {}, start.finished[position]
@@ -62,7 +69,11 @@ class Frontier:
                 if open_edges and _is_held(group.each.point(number), open_edges):
                     yield from keys
                 elif (head := self._head(group, (position, number), keys, done)) is None:
-                    start.finished[position][number] = True
+                    if (position, number) in self._unconverged:
+                        start.failed.add((position, number))
+                        doomed.add(number)
+                    else:
+                        start.finished[position][number] = True
                 else:
                     start.heads[position, number] = head
                     if standing and self._only_fails(group, (position, number), head, standing):
@@ -122,7 +133,8 @@ class Frontier:
                 copies.setdefault((key.iteration, key.step), []).append(key.copy)
         values = group.each.point(place[1])
         counts = [fill_count(step.copies, values) for step in group.steps]
-        for iteration in range(fill_count(group.iterations, values)):
+        iterations = fill_count(group.iterations, values)
+        for iteration in range(iterations):
             for step, count in enumerate(counts):
                 found = copies.get((iteration, step), ())
                 if group.steps[step].timed and (iteration, step + 1) in copies:  # The search has concluded.
@@ -130,21 +142,21 @@ class Frontier:
                 if len(found) < count:
                     return Head(iteration, step, frozenset(found))
             if self._settled.get(place) == iteration:
-                break
-        return None
+                return None
+        # A loop without a verdict stands past its last iteration, from where it steps back to ask `until`.
+        return Head(iterations) if group.must_converge and place not in self._unconverged else None
 
     def _align(self, members: list[Place], done: Collection[Key]) -> Iterator[Key]:
         """Coupled instances take up their work together, at the start of a round."""
         start = self.start
-        heads = [
-            start.heads.get(place, Head()) for place in members if not start.finished[place[0]][place[1]]
-        ]
+        heads = [start.heads.get(place, Head()) for place in members if not start.is_over(place)]
         if not heads:
             return
         lockstep = self._units.in_lockstep(members[0])
         head = Head(min(head.iteration for head in heads) if lockstep else 0)
         for position, number in members:
             start.finished[position][number] = False
+            start.failed.discard((position, number))
             start.heads[position, number] = head
             for key in self._known[position].get(number, ()):
                 if key.iteration >= head.iteration and (
@@ -179,7 +191,7 @@ class Frontier:
 
 
 def _is_one_task(group: Group) -> bool:
-    is_alone = not group.coupled and not group.is_submitted
+    is_alone = not group.coupled and not group.is_submitted and group.until is None
     return is_alone and group.iterations == 1 and len(group.steps) == 1 and group.steps[0].copies == 1
 
 

@@ -13,6 +13,7 @@ from iel.journal.records import (
     Handled,
     Launched,
     Leased,
+    RanOut,
     Record,
     Reopened,
     Reported,
@@ -38,6 +39,7 @@ class Past(Struct):
     digests: dict[Key, dict[str, str]] = {}
     seen: dict[tuple[str, str], Saw] = {}
     settled: list[Settled] = []
+    ran_out: list[RanOut] = []
     running: set[Key] = set()
     finished: Finished | None = None
     chosen: dict[Key, Chosen] = {}
@@ -91,6 +93,8 @@ def read_past(records: Iterable[Record]) -> Past | None:
                 past.seen[record.module, record.what] = record
             case Settled():
                 past.settled.append(record)
+            case RanOut():
+                past.ran_out.append(record)
             case Chosen():
                 past.chosen[record.task] = record
             case Submitted():

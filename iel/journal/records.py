@@ -245,6 +245,16 @@ class Settled(Line, tag="settled"):
 
     instances: list[tuple[int, int]]
     iteration: int
+    excused: bool = False  # No tuple came, but the first release counted the loop as done.
+
+
+class RanOut(Line, tag="ran_out"):
+    """An instance has failed, since its last iteration ended without its `until` tuple."""
+
+    group: int
+    instance: int
+    iteration: int
+    error: str
 
 
 class Skipped(Line, tag="skipped"):
@@ -311,6 +321,7 @@ Record = (
     | Staged
     | Saw
     | Settled
+    | RanOut
     | Skipped
     | Waiting
     | Noted

@@ -21,12 +21,12 @@ from iel.journal.records import (
     Ended,
     Leased,
     Record,
-    Settled,
     Staged,
     Tried,
 )
 from iel.journal.renumber import Renumbering
 from iel.journal.vault import Vault
+from iel.journal.verdicts import Verdicts
 from iel.schedule.coupling import Units
 from iel.schedule.head_start import HeadStart
 from iel.schedule.joins import groups_by_keys
@@ -239,8 +239,8 @@ class Reuse:
                 self._spoil(unit, UNSAVED)
 
     def decide(self, relaunch: bool) -> Carry:
-        settled = self._settled()
-        frontier = Frontier(self._groups, self._units, self._known, settled, self._shrunk)
+        verdicts = Verdicts(self._past, self._groups, self._numbers)
+        frontier = Frontier(self._groups, self._units, self._known, verdicts, self._shrunk)
         self._spoil_after_losses()
         taken = {
             get.id
@@ -272,7 +272,7 @@ class Reuse:
                 if not freed[prefix]:
                     self._need(name)
             if not self._unspread:
-                return self._carry(frontier.start, settled, standing)
+                return self._carry(frontier.start, verdicts, standing)
             self._spread()
 
     def _standing(self) -> set[Key]:
@@ -302,17 +302,7 @@ class Reuse:
             if first is not None and (key.iteration, key.step) > (first.iteration, first.step):
                 self._spoil(key, "a task before it has been removed")
 
-    def _settled(self) -> dict[tuple[int, int], int]:
-        old_groups = self._past.launched.groups
-        settled: dict[tuple[int, int], int] = {}
-        for record in self._past.settled:
-            places = [self._numbers.instance(*place) for place in record.instances]
-            pairs = zip(record.instances, places, strict=True)
-            if all(new and self._groups[new[0]].until == old_groups[old[0]].until for old, new in pairs):
-                settled |= {place: record.iteration for place in places if place}
-        return settled
-
-    def _carry(self, start: HeadStart, settled: dict[tuple[int, int], int], standing: set[Key]) -> Carry:
+    def _carry(self, start: HeadStart, verdicts: Verdicts, standing: set[Key]) -> Carry:
         past = self._past
         seen: list[Record] = list(past.seen.values())
         carry = Carry(start, self._done, {}, {}, set(), [], {}, seen, {}, self._displaced, standing)
@@ -362,11 +352,7 @@ class Reuse:
             for unit, gets in self._leases.items()
             if unit not in self._void and unit not in self._done
         }
-        by_iteration: dict[int, list[tuple[int, int]]] = {}
-        for place, iteration in settled.items():
-            if start.finished[place[0]][place[1]]:
-                by_iteration.setdefault(iteration, []).append(place)
-        carry.others += [Settled(places, iteration) for iteration, places in by_iteration.items()]
+        carry.others += verdicts.carried(start)
         return carry
 
     def kept(self, old: Key) -> Key | None:

@@ -19,6 +19,7 @@ from iel.journal.records import (
     Noted,
     Planned,
     Queued,
+    RanOut,
     Record,
     Reopened,
     Skipped,
@@ -63,7 +64,10 @@ class Tally:
         self.running: dict[Key, Started] = {}
         self.waiting: dict[Key, str] = {}
         self.failures: list[Ended] = []
-        self.failed = 0  # Not counting trials, which a search outlives, or submitted tasks.
+        self.ran_out: list[RanOut] = []  # The first few of the `unconverged` instances.
+        self.unconverged = 0
+        # Tasks and unconverged instances. Not trials, which a search outlives, or submitted tasks.
+        self.failed = 0
         self.unhandled: set[Key] = set()  # Submitted tasks that failed, and whose parents never asked.
         self.tuples: list[tuple[str, int, int]] = []
         self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
@@ -116,6 +120,11 @@ class Tally:
                 self._reopen(record)
             case Skipped():
                 self._add_skipped(record)
+            case RanOut():
+                self.failed += 1
+                self.unconverged += 1
+                if len(self.ran_out) < FAILURES_KEPT:
+                    self.ran_out.append(record)
             case Waiting():
                 self.waiting = dict(record.tasks)
             case Noted():

@@ -73,6 +73,7 @@ class Summary(Struct):
     discarded_joules: float | None = None
     decisions: list[DecisionSummary] = []  # The latest.
     tuples: list[TagSummary] = []  # The first tags that hold any.
+    unconverged: int = 0  # Instances whose `iterations` ran out. The first few are among the `failures`.
 
 
 def summarise(
@@ -104,7 +105,7 @@ def summarise(
         min(busy / seconds / len(launched.workers), 1.0),
         counts,
         tally.modules,
-        {task_id(groups, failure.task): failure.error or "" for failure in tally.failures},
+        ran_out(tally) | {task_id(groups, failure.task): failure.error or "" for failure in tally.failures},
         {
             instance_label(groups[skip.first.group], skip.first.instance): skip.reason
             for skip in tally.skip_reasons
@@ -116,6 +117,7 @@ def summarise(
         tally.retries,
         _resume_command(run_dir, tally) if state in ("failed", "interrupted") else None,
     )
+    summary.unconverged = tally.unconverged
     summary.tuples = [TagSummary(*tag) for tag in tally.tuples]
     summary.decisions = [
         DecisionSummary(
@@ -130,6 +132,12 @@ def summarise(
         summary.joules, summary.energy = total_energy.joules, total_energy.basis
         summary.estimated_joules = total_energy.estimated
     return summary
+
+
+def ran_out(tally: Tally) -> dict[str, str]:
+    """The errors of the first instances that did not converge, by their names."""
+    groups = tally.launched.groups
+    return {instance_label(groups[line.group], line.instance): line.error for line in tally.ran_out}
 
 
 def _add_account(summary: Summary, account: Account) -> None:
@@ -197,8 +205,8 @@ def describe(summary: Summary) -> list[str]:
         if len(rest) > ERROR_LINES_SHOWN:
             rest[1:-ERROR_LINES_SHOWN] = ["..."]
         lines += ["", f"{name} failed: {first}", *(f"  {line}" for line in rest)]
-    if summary.counts["failed"] > FAILURES_SHOWN:
-        lines += ["", f"... and {summary.counts['failed'] - FAILURES_SHOWN:,} more failed."]
+    if (failed := summary.counts["failed"] + summary.unconverged) > FAILURES_SHOWN:
+        lines += ["", f"... and {failed - FAILURES_SHOWN:,} more failed."]
     if summary.skips:
         lines.append("")
         lines += [

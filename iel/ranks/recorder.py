@@ -5,6 +5,7 @@ from operator import attrgetter, sub
 
 import msgspec
 
+from iel.journal.lineage import Lineage
 from iel.journal.records import (
     Batch,
     Chosen,
@@ -39,6 +40,7 @@ class Recorder:
         """With `share`, the lines about tasks are also kept for the planner."""
         self.journal = journal
         self.tally = Tally(launched)
+        self.lineage = Lineage()
         self._groups = groups
         self._shared = bytearray() if share else None
         # By group and step, for the model library.
@@ -60,6 +62,8 @@ class Recorder:
             self._sample(record)
         elif isinstance(record, Chosen | Submitted):
             topics = self._topics([record.task])
+            if isinstance(record, Submitted):
+                self.lineage.add(record)
         elif isinstance(record, Skipped):
             topics = {step.module for step in self._groups[record.first.group].steps}
         elif isinstance(record, Reopened):

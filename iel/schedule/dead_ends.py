@@ -30,6 +30,10 @@ class DeadEnds:
         """Only while workers idle: with none free, more instances would not help."""
         return self._main.pool.free > 0 and not self._main.queues and self._progress.exceed_limit()
 
+    def decide_loops(self) -> bool:
+        """End the loops that have run out, and wait for another watcher's tuple. Returns whether any did."""
+        return self._progress.decide_loops()
+
     def wanting(self) -> int:
         """The workers that the narrowest ready work needs, or 0 if nothing waits for workers."""
         pool = self._main.pool

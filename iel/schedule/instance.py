@@ -28,6 +28,7 @@ class Instance(Struct, eq=False):
     unfinished: int = 0  # Copies of the current step.
     ended: int = 0  # Copies of the current step that ran, or were dropped one by one.
     failure: str | None = None  # Why its remaining steps will not run.
+    ran_out: bool = False  # Its last iteration has ended, and no `until` has stopped it.
     partners: dict[str, list[list[int]]] | None = None  # Worked out when a task first asks.
     level: int = NORMAL  # This and the next are set only for a submitted task.
     has_parent: bool = False
@@ -63,6 +64,7 @@ class Crew(Struct, eq=False):
     lockstep: bool = False
     arrived: int = 0  # Members at the end of the iteration, if in lockstep.
     ended: int = 0
+    ran_out: list[Instance] = []  # Members that must converge, and have ended their last iteration.
 
 
 class Ready(Struct, eq=False):

@@ -75,10 +75,19 @@ class Settle(Struct, frozen=True):
     iteration: int
 
 
+class RunOut(Struct, frozen=True):
+    """An instance fails, since its last iteration has ended without its `until` tuple."""
+
+    group: int
+    instance: int
+    iteration: int
+    error: str
+
+
 class Revive(Struct, frozen=True):
     """A task that was done before a resume waits for some that it submitted."""
 
     task: Key
 
 
-Instruction = Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle
+Instruction = Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle | RunOut

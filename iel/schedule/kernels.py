@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from iel.schedule.instance import Instance
 from iel.schedule.instructions import Admit
+from iel.schedule.until import Signals
 from iel.workflow.records import Kernel
 from iel.workflow.tasks import Key, Scope
 
@@ -21,10 +22,9 @@ class Reserved(Protocol):
     nbytes: int
 
 
-class Stock(Protocol):
+class Stock(Signals, Protocol):
     """What the scheduler needs of the tuple space."""
 
-    def depth(self, tag: str) -> int: ...
     def has_prefix(self, prefix: str) -> bool: ...
     def offers(self, tag: str, count: int, held_too: bool) -> bool: ...
     def reserve(self, task: Key, tag: str, remove: bool, held_too: bool) -> Reserved: ...

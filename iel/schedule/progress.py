@@ -7,44 +7,26 @@ from itertools import count, groupby
 from operator import attrgetter
 from pathlib import Path
 
+from iel.schedule.bundles import ActiveInstances, can_bundle
 from iel.schedule.coupling import Units
 from iel.schedule.durations import Measured
 from iel.schedule.head_start import Head, HeadStart
 from iel.schedule.instance import Bundle, Crew, Instance, Ready
-from iel.schedule.instructions import Instruction, Revive, RoundEnded, Settle, Skip, Succeeded
-from iel.schedule.joins import Joins, groups_by_keys
+from iel.schedule.instructions import Instruction, Revive, RoundEnded, Skip, Succeeded
+from iel.schedule.joins import Joins
 from iel.schedule.kernels import KernelQueue, Stock
 from iel.schedule.lane import BATCH_TASKS, Lane
+from iel.schedule.loops import Loops, Members
 from iel.schedule.needs import coupled_shape
-from iel.schedule.offers import Offers, StepFacts
+from iel.schedule.offers import Offers
 from iel.schedule.pool import LEVELS, Placer
+from iel.schedule.private_tags import PrivateTags
 from iel.schedule.rooms import Rooms, grants_of, rooms_from
 from iel.schedule.throttle import Throttle
-from iel.workflow.records import Group, Kernel, Priority, Workflow
-from iel.workflow.tasks import PRIVATE, Key, Scope, private_prefix, task_id
+from iel.schedule.until import Until
+from iel.workflow.records import Priority, Workflow
+from iel.workflow.tasks import Key, task_id
 from iel.workflow.template import fill_count
-
-
-class _Active(dict[tuple[int, int], Instance]):
-    """An instance that began in a bundle gets a record only if its task does not simply succeed."""
-
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-
-    def __missing__(self, place: tuple[int, int]) -> Instance:
-        instance = self[place] = Instance(*place, {}, 1, self._lane, unfinished=1)
-        return instance
-
-
-def _can_bundle(group: Group, facts: list[StepFacts]) -> bool:
-    """Whether it has many instances that are each one task, of one shape."""
-    if group.each.size < 2 or len(facts) != 1 or group.coupled or group.max_active or group.iterations != 1:
-        return False
-    return (
-        facts[0].shape is not None
-        and facts[0].step.copies == 1
-        and not isinstance(facts[0].module.kind, Kernel)
-    )
 
 
 class Progress:
@@ -56,6 +38,7 @@ class Progress:
         rooms: Rooms,
         stock: Stock,
         units: Units,
+        until: Until,
         head_start: HeadStart | None,
         out: list[Instruction],
         placer: Placer | None,
@@ -65,16 +48,15 @@ class Progress:
         self.main = Lane(hosts, list(hosts), self.measured, rooms)
         self.main.is_main, self.main.pool.placer = True, placer
         self.kernels = KernelQueue(stock)
-        self.active = _Active(self.main)
+        self.active = ActiveInstances(self.main)
         self.unended = sum(group.each.size for group in groups)
         self.broken: list[Crew] = []  # Crews with a failure, whose other members must be stopped.
         self.lost_modules: set[str] = set()  # Those with a task that failed or was skipped.
         self._workflow = workflow
-        self._run_dir = run_dir
-        self._stock = stock
         self._out = out
         self._units = units
         self._finished = head_start.finished if head_start else None
+        self._failed = head_start.failed if head_start else set()
         self._heads = dict(head_start.heads) if head_start else {}
         self._held = set(head_start.held) if head_start else set()
         self._joins = Joins(groups)
@@ -82,11 +64,10 @@ class Progress:
         offers = self.offers = Offers(workflow, run_dir, self.main, self.kernels, self._joins.opened)
         self._facts, self._queued, self._submissions = offers.facts, offers.queued, offers.submissions
         self._is_bundled = [
-            _can_bundle(group, facts) for group, facts in zip(groups, self._facts, strict=True)
+            can_bundle(group, facts) for group, facts in zip(groups, self._facts, strict=True)
         ]
-        self._succeeded = [bytearray(group.each.size) for group in groups]
-        self._alike = groups_by_keys(groups)
-        self._unended_without_each = len(self._alike.get(frozenset(), ()))
+        self._private = PrivateTags(groups, stock)
+        self._loops = Loops(groups, until, out)
         self._serials = count()
         self._crews: dict[tuple[int, int], Crew] = {}
         for members in units.sets:
@@ -94,10 +75,12 @@ class Progress:
 
     @property
     def is_restless(self) -> bool:
-        return bool(self.broken or self.offers.stirred or self._joins.opened)
+        return bool(self.broken or self.offers.stirred or self._joins.opened or self._loops.is_due)
 
     def feed(self) -> None:
         """Begin released instances, but only enough of each group to keep the workers busy."""
+        if self._loops.is_due:
+            self.decide_loops()
         opened = self._joins.opened
         while opened:
             position = next(iter(opened))
@@ -170,6 +153,8 @@ class Progress:
         reason = cause and f"it depends on {cause}, which did not succeed"
         if self._finished is not None and self._finished[position][number]:
             self._end(position, number, True)
+        elif (position, number) in self._failed:
+            self._end(position, number, False)
         elif crew := self._crews.pop((position, number), None):
             crew.failure = crew.failure or reason
             crew.blocked -= 1
@@ -313,35 +298,26 @@ class Progress:
             if instance.crew.arrived == len(instance.crew.instances):
                 instance.crew.arrived = 0
                 self._iterate(instance.crew.instances)
-        elif instance.iterations == 1:
+        elif instance.iterations == 1 and self._workflow.groups[instance.group].until is None:
             self._finish(instance)
         else:
             self._iterate([instance])
 
     def _iterate(self, instances: list[Instance]) -> None:
         first = instances[0]
-        last = first.iteration + 1 == first.iterations
-        settled = not last and any(map(self._until_holds, instances))
         if first.crew and first.crew.lockstep:
             self._out.append(RoundEnded(self._units.of(first.key()), "done"))
-        if settled:
-            self._out.append(
-                Settle([(instance.group, instance.number) for instance in instances], first.iteration)
-            )
-        last |= settled
+        goes_on = self._loops.goes_on(instances)
+        if goes_on and (reason := self._loops.why_in_vain(first)):
+            self.fail(first, reason)
+            goes_on = False
         for instance in instances:
-            if last:
-                self._finish(instance)
-            else:
+            if goes_on:
                 instance.iteration += 1
                 instance.step = 0
                 self._begin_step(instance)
-
-    def _until_holds(self, instance: Instance) -> bool:
-        until = self._workflow.groups[instance.group].until
-        if until is None:
-            return False
-        return self._stock.depth(Scope(self._workflow, self._run_dir, instance.key()).tag(until)) > 0
+            else:
+                self._finish(instance)
 
     def _skip(self, first: Key, reason: str, ended: int = 0) -> None:
         self.lost_modules.update(facts.module.name for facts in self._facts[first.group])
@@ -351,7 +327,10 @@ class Progress:
         del self.active[instance.group, instance.number]
         crew = instance.crew
         if crew is None:
-            self._end(instance.group, instance.number, not instance.failure)
+            if instance.ran_out:
+                self._conclude([instance], True)
+            else:
+                self._end(instance.group, instance.number, not instance.failure)
             return
         crew.ended += 1
         if crew.ended < len(crew.instances):
@@ -367,42 +346,54 @@ class Progress:
             self.main.pool.give(member.lane.pool.take_all())
             self.main.pool.restore(grants_of(member.lane.pool.rooms))
             member.lane.pool = self.main.pool
-            if not crew.again:
-                self._end(member.group, member.number, not crew.failure)
         if crew.again:  # It claims workers afresh, as some of those that it held may be stuck.
             self._heads.update(dict.fromkeys(crew.members, Head(unit.iteration)))
             self._queue_crew(Crew(crew.members, 0), urgent=True)
+        else:
+            self._conclude(crew.instances, not crew.failure)
+
+    def _conclude(self, members: Members, succeeded: bool) -> None:
+        """End instances whose tasks are over, as soon as it is known whether they have converged."""
+        for member in members:
+            self._retire(member.group, member.number)
+        if not succeeded or not self._loops.defers(members):
+            self._judge(members, succeeded)
+
+    def decide_loops(self) -> bool:
+        """Wait no longer for another watcher's tuple. Returns whether any instance was waiting for one."""
+        undecided, self._loops.undecided = self._loops.undecided, []
+        for members in undecided:
+            self._judge(members, True)
+        return bool(undecided)
+
+    def _judge(self, members: Members, succeeded: bool) -> None:
+        converged = self._loops.decide(members)
+        for member in members:
+            self._announce(member.group, member.number, succeeded and converged)
 
     def _end_many(self, position: int, numbers: list[int]) -> None:
         """These have succeeded."""
-        is_watched = position in self._throttle.leaders or self._stock.has_prefix(PRIVATE)
+        is_watched = position in self._throttle.leaders or self._private.are_used
         if is_watched or not self._joins.end_many(position, len(numbers)):
             for number in numbers:
                 self._end(position, number, True)
             return
         self.unended -= len(numbers)
-        succeeded = self._succeeded[position]
-        for number in numbers:
-            succeeded[number] = True
+        self._private.note_many(position, numbers)
 
     def _end(self, position: int, number: int, succeeded: bool) -> None:
-        self.unended -= 1
-        self._joins.end(position, number, succeeded)
+        self._retire(position, number)
+        self._announce(position, number, succeeded)
+
+    def _retire(self, position: int, number: int) -> None:
+        """The instance runs nothing more, and so makes room for others."""
+        self._loops.retire(position)
         for leader in self._throttle.end(position, number) if position in self._throttle.leaders else ():
             self._joins.opened[leader] = None
-        if not succeeded:
-            return
-        self._succeeded[position][number] = True
-        sweep = self._workflow.groups[position].each
-        if not sweep.keys:
-            self._unended_without_each -= 1
-            if not self._unended_without_each:
-                self._out.append(Succeeded(private_prefix({})))
-        elif self._stock.has_prefix(PRIVATE):
-            values = sweep.point(number)
-            if all(
-                self._succeeded[other][instance]
-                for other in self._alike[frozenset(values)]
-                for instance in self._workflow.groups[other].each.matching(values)
-            ):
-                self._out.append(Succeeded(private_prefix(values)))
+
+    def _announce(self, position: int, number: int, succeeded: bool) -> None:
+        """Lets what waits for the instance go on."""
+        self.unended -= 1
+        self._joins.end(position, number, succeeded)
+        if succeeded and (prefix := self._private.freed_by(position, number)):
+            self._out.append(Succeeded(prefix))

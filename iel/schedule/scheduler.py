@@ -1,6 +1,6 @@
 """Events in, instructions out. Time is an argument, and nothing here waits or writes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from iel.schedule.coupling import Units
@@ -18,6 +18,7 @@ from iel.schedule.partners import partner_ranks
 from iel.schedule.pool import NORMAL, OpenShape, Placer, Shape
 from iel.schedule.progress import Progress
 from iel.schedule.rooms import Grant, Rooms
+from iel.schedule.until import Until
 from iel.workflow.records import Priority, Workflow
 from iel.workflow.tasks import Key, Scope
 from iel.workflow.template import Template
@@ -33,19 +34,21 @@ class Scheduler:
         workers: Mapping[int, str],
         stock: Stock,
         units: Units,
+        root_of: Callable[[Key], Key],
         head_start: HeadStart | None = None,
         rooms: Rooms | None = None,
         placer: Placer | None = None,
     ) -> None:
-        """`workers` gives the host of each worker's rank."""
+        """`workers` gives the host of each worker's rank, and `root_of` the task that began a family."""
         self.batch_tasks = BATCH_TASKS
         self.ending: Ending | None = None
         self.parked: dict[str, None] = {}  # The modules that were held back for lack of time.
         self._workflow = workflow
         self._run_dir = run_dir
         self._out: list[Instruction] = []
+        until = Until(workflow, run_dir, stock, units, root_of)
         self._progress = Progress(
-            workflow, run_dir, workers, rooms or {}, stock, units, head_start, self._out, placer
+            workflow, run_dir, workers, rooms or {}, stock, units, until, head_start, self._out, placer
         )
         self._kernels = self._progress.kernels
         self.main = self._progress.main

@@ -6,7 +6,7 @@ one so sees the same values and makes the same puts, of which those already take
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -188,10 +188,15 @@ class Space:
         for waiter in list(iter(lambda: self.store.next_waiter(name), None)):
             self.get(waiter)
 
-    # For kernels, whose inputs are set aside before they get a device.
+    # For `until`.
 
-    def depth(self, tag: str) -> int:
-        return len(self.store.queue(tag))
+    def census(self, tag: str, kind_of: Callable[[Key], Hashable]) -> Mapping[Hashable, int]:
+        return self.store.census(tag, kind_of)
+
+    def first_tags(self, most: int) -> list[str]:
+        return [tag for tag in islice(self.store.tags(), most) if not tag.endswith(CLOSED)]
+
+    # For kernels, whose inputs are set aside before they get a device.
 
     def has_prefix(self, prefix: str) -> bool:
         return self.store.has_prefix(prefix)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from heapq import merge
 from typing import TYPE_CHECKING, Any
 
@@ -67,23 +67,52 @@ class Waiter(Struct, frozen=True):
     limit: int | None = None  # Set if it waits not for a tuple, but for fewer than so many to be queued.
 
 
+class _Census(Struct):
+    """The tuples of one queue, counted by the kinds of their putters."""
+
+    kind_of: Callable[[Key], Hashable]
+    counts: Counter[Hashable]
+
+
 class Store:
     def __init__(self) -> None:
         self._queues: SortedDict = SortedDict()
         self._lines: dict[str | TupleId, deque[Waiter]] = {}  # By what they wait for: a tag, or one tuple.
         self._by_rank: dict[int, dict[Waiter, str | TupleId]] = {}
         self.waiters: dict[tuple[int, int], Waiter] = {}
+        self._censuses: dict[str, _Census] = {}
 
     def append(self, entry: Entry) -> None:
         if (queue := self._queues.get(entry.id.tag)) is None:
             queue = self._queues[entry.id.tag] = deque()
         queue.append(entry)
-        entry.queued = True
+        self._mark(entry, True)
+
+    def _mark(self, entry: Entry, queued: bool) -> None:
+        entry.queued = queued
+        if self._censuses and (census := self._censuses.get(entry.id.tag)):
+            kind = census.kind_of(entry.id.task)
+            census.counts[kind] += 1 if queued else -1
+            if not census.counts[kind]:
+                del census.counts[kind]
+            if not census.counts:
+                del self._censuses[entry.id.tag]
+
+    def census(self, tag: str, kind_of: Callable[[Key], Hashable]) -> Mapping[Hashable, int]:
+        """How many of a tag's tuples each kind of putter has queued.
+
+        The count is kept up from then on, with the first `kind_of`, so that asking often costs nothing.
+        """
+        if tag not in self._censuses:
+            if not (queue := self.queue(tag)):
+                return {}
+            self._censuses[tag] = _Census(kind_of, Counter(kind_of(entry.id.task) for entry in queue))
+        return self._censuses[tag].counts
 
     def put_back(self, tag: str, entries: list[Entry]) -> None:
         """Each goes to the place that it had."""
         for entry in entries:
-            entry.queued = True
+            self._mark(entry, True)
         entries.sort(key=_order)
         queue, older = self._queues.setdefault(tag, deque()), []
         while queue and queue[0].order < entries[-1].order:
@@ -96,7 +125,7 @@ class Store:
     def remove(self, entry: Entry) -> None:
         queue = self._queues[entry.id.tag]
         queue.remove(entry)
-        entry.queued = False
+        self._mark(entry, False)
         if not queue:
             del self._queues[entry.id.tag]
 
@@ -104,7 +133,7 @@ class Store:
         """It works from the back of each queue, where a failed attempt's puts are."""
         doomed: Counter[str] = Counter()
         for entry in entries:
-            entry.queued = False
+            self._mark(entry, False)
             doomed[entry.id.tag] += 1
         for tag, left in doomed.items():
             queue, kept = self._queues[tag], []

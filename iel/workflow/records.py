@@ -163,6 +163,8 @@ class Group(Struct, frozen=True, omit_defaults=True):
     max_active: int | None = None
     follows_until: bool = False  # It is in lockstep with a group that has `until`.
     priority: Priority = "normal"
+    until_any: bool = False  # Another watcher's tuple stops it too.
+    must_converge: bool | None = None  # None without `until`, and in the journals of the first release.
     # By key, the `Given` of the tasks that this process has in hand. It is empty when the group is stored.
     given: dict[Any, Any] = {}
 

@@ -115,7 +115,8 @@ def test_until_ends_each_instance_on_its_own_and_iterations_bound_it(project):
     project.run(
         """
         modules:
-          step: {call: m.py:step, each: {last: [0, 3, 99]}, iterations: 6, until: ./enough}
+          step:
+            {call: m.py:step, each: {last: [0, 3, 99]}, iterations: 6, until: ./enough, must_converge: false}
           endless: {call: m.py:endless, until: "enough/{{iteration}}"}
         """,
         """

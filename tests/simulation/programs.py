@@ -77,6 +77,15 @@ def answer(task, salt, tag):
     yield "put", f"{tag}-pong", 3 * (yield "take", f"{tag}-ping") + salt
 
 
+def relax(task, salt, name, tag, need):
+    """Row N converges in `need` + N iterations."""
+    state = (yield "take", f"./{name}-state") if task.iteration else salt
+    yield "put", f"./{name}-state", state + 1
+    if tag and task.iteration + 1 >= need + task.values["row"]:
+        yield "put", tag, None
+    return state
+
+
 def idle(task, salt):
     return salt
     yield
@@ -140,6 +149,41 @@ def pair(draw, name, overlap):
     return {f"{name}0": first, f"{name}1": second, f"{name}2": sink}
 
 
+def loops(draw, name, overlap):
+    """Watchers of one tag: several rows, in a chain of two groups. Some may run out of iterations."""
+    tag = draw(st.sampled_from([f"{name}-calm", f"./{name}-calm"]))
+    each = {"each": {"row": list(range(draw(st.integers(1, 2))))}}
+    modules = {}
+    for number in range(2):
+        own = f"{name}{number}"
+        modules[own] = {
+            **_module(relax, name=own, tag=tag, need=draw(st.integers(1, 3))),
+            **each,
+            "until": tag,
+            "iterations": draw(st.integers(1, 4)),
+            "must_converge": draw(st.sampled_from([True, True, False])),
+        }
+    modules[f"{name}1"][draw(st.sampled_from(["depends", "after"]))] = [f"{name}0"]
+    if draw(st.booleans()):
+        partner = _module(relax, name=f"{name}2", tag=None, need=0)
+        iterations = modules[f"{name}0"]["iterations"]
+        modules[f"{name}2"] = {**partner, **each, "with": [f"{name}0"], "iterations": iterations}
+    return modules | {f"{name}3": {**_module(idle), **each, "after": [f"{name}1"]}}
+
+
+def iterations_due(modules):
+    """By watcher and row, how many iterations of `loops` must run; and whether any of them runs out."""
+    due, failed = {}, set()
+    for name, module in modules.items():
+        for row in module["each"]["row"] if "must_converge" in module else ():
+            need = module["args"]["need"] + row
+            is_skipped = any((source, row) in failed for source in module.get("depends", ()))
+            due[name, row] = 0 if is_skipped else min(need, module["iterations"])
+            if is_skipped or (need > module["iterations"] and module["must_converge"]):
+                failed.add((name, row))
+    return due, bool(failed)
+
+
 def crowd(draw, name, overlap):
     """Many quick tasks, which travel in batches."""
     many = {**_module(idle), "copies": draw(st.integers(1, 12)), "iterations": draw(st.integers(1, 2))}
@@ -159,7 +203,8 @@ def workflows(draw):
     overlap = draw(st.booleans())
     modules = {}
     for name in "pqr"[: draw(st.integers(1, 3))]:
-        modules |= draw(st.sampled_from([pipeline, farm, readers, stream, pair, crowd]))(draw, name, overlap)
+        kind = draw(st.sampled_from([pipeline, farm, readers, stream, pair, crowd, loops, loops]))
+        modules |= kind(draw, name, overlap)
     if not overlap:
         return modules, 2
     rows = 3  # One more may be added.

@@ -20,7 +20,7 @@ from iel.journal.reader import Reader
 from iel.journal.records import Ended, Reopened
 from iel.operations.status import Run
 from iel.tuples.space import Space
-from tests.simulation.programs import readers, workflows
+from tests.simulation.programs import iterations_due, readers, workflows
 from tests.simulation.world import Job
 
 SCHEDULES = int(os.environ.get("IEL_SCHEDULES", 160))
@@ -51,6 +51,13 @@ def edit(modules, random):
         rows = [2, *modules[name]["each"]["row"]]
         for other in (other for other in modules if other[0] == name[0]):
             modules[other]["each"] = {"row": rows}
+    elif "must_converge" in modules[name] and random.random() < 0.4:
+        modules[name]["must_converge"] = not modules[name]["must_converge"]
+    elif "must_converge" in modules[name] and random.random() < 0.7:
+        iterations = random.randint(1, 5)
+        for other, module in modules.items():
+            if other == name or name in module.get("with", ()):
+                module["iterations"] = iterations
     else:
         modules[name]["args"]["salt"] += 1
     return modules
@@ -67,7 +74,8 @@ def simulate(scenario, edits=False):
         for interruption in [*interruptions, ()]:
             job = Job(modules, workers + random.randrange(3), folder, random, failures)
             code = job.play(*interruption)
-            assert code in (0, 75, None) if interruption else code == 0
+            due, runs_out = iterations_due(modules)
+            assert code in (int(runs_out), 75, None) if interruption else code == runs_out
             assert not job.started & finished, "a finished task ran again"
             # A coupled task has finished only with its round, of which the status says nothing.
             coupled = {group.name for group in job.workflow.groups if group.coupled}
@@ -81,8 +89,10 @@ def simulate(scenario, edits=False):
             ends.update([record.task] if isinstance(record, Ended) else [])
             ends.subtract([task for task, _ in record.tasks] if isinstance(record, Reopened) else [])
         assert set(ends.values()) == {1}, "a task did not finish exactly once"
+        done = Counter((task.module, task.params.get("row")) for task in tasks if task.state == "done")
+        assert {place: done[place] for place in due} == due, "a loop stopped after the wrong iteration"
         undisturbed = Job(modules, workers, plain, random)
-        assert undisturbed.play() == 0
+        assert undisturbed.play() == runs_out
         assert outcome(job) == outcome(undisturbed)
 
 

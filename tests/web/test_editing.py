@@ -198,3 +198,15 @@ def test_an_experiment_becomes_a_workflow_with_its_layers_and_ranges():
     alone = meaning(workflow_text(experiment, "w", maximize=True))["modules"]
     assert alone["train"]["args"]["layers"][0] == {"dense": "{{width}}"}
     assert alone["tune"]["space"]["width"] == {"from": 16, "to": 64, "step": 16}
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [("{any: calm}", {"any": "calm"}), ("any: calm", {"any": "calm"}), ("{{tag}}", "{{tag}}")],
+)
+def test_the_until_field_takes_a_tag_or_any(typed, value):
+    place = ("modules", "a", "until")
+    text = outline.with_field(YamlText("modules:\n  a:\n    shell: x\n"), place, typed)
+    for _ in range(2):
+        assert meaning(text.text)["modules"]["a"]["until"] == value
+        text = outline.with_field(text, place, outline.shown(text, place))

@@ -43,10 +43,18 @@ def _sweep(*keys: str) -> Shape:
     return either("object", named(either("object", keyed(keys, AXIS), ANY)), TEXT)
 
 
+ANY_WATCHER: Described = {
+    "any": (TEXT, "A tag. The first group or instance to put it stops all that watch it.")
+}
+
 GROUP: Described = {
     "order": (TEXTS, "Modules to run one after another (the module with the group's name)."),
     "iterations": (COUNT, "How many times to run the order (1, or no limit with `until`)."),
-    "until": (TEXT, "A tag. The group stops after an iteration once a tuple is queued under it."),
+    "until": (
+        either("object", mapping(ANY_WATCHER, ["any"]), TEXT),
+        "A tag. A tuple under it, unless from another watcher, stops an instance after its iteration.",
+    ),
+    "must_converge": (FLAG, "Whether the group fails if `iterations` runs out before `until` (true)."),
     "each": (_sweep(*AXIS_KEYS), "One instance for each point of these values, or each row of a CSV file."),
     "max_active": (COUNT, "The most instances that may be under way at once."),
     "depends": (TEXTS, "Groups that must succeed first. If one does not, this one is skipped."),

@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
-from iel.formats.workflow.fields import COUNT, Reader, Rule, Use
+from iel.formats.workflow.fields import COUNT, FLAG, Reader, Rule, Use
 from iel.workflow.errors import suggest
 from iel.workflow.records import SUBMITTED, UNBOUNDED, Group, Module, Priority, Search, Step, Variants
 from iel.workflow.sweep import Sweep
-from iel.workflow.template import Count, Template
+from iel.workflow.template import Count, Template, Text
 
 VERBS = {"depends": "depends on", "after": "comes after", "with": "runs with"}
 PRIORITY = Rule(
@@ -61,7 +61,8 @@ def read_groups(
             reader.fail(draft.node, f'"{SUBMITTED}" stands for submitted tasks. Rename this group.')
         reader.uses = draft.uses
         fields = draft.fields
-        until = reader.text(fields["until"], "`until`") if "until" in fields else None
+        until, until_any = _until(reader, fields.get("until"))
+        must_converge = reader.constant(fields.get("must_converge"), "`must_converge`", FLAG, True)
         iterations = reader.field(
             fields.get("iterations"), "`iterations`", COUNT, 1 if until is None else UNBOUNDED
         )
@@ -78,15 +79,52 @@ def read_groups(
                 tuple(sorted(coupled)),
                 reader.constant(fields.get("max_active"), "`max_active`", COUNT, None),
                 priority=reader.constant(fields.get("priority"), "`priority`", PRIORITY, "normal"),
+                until_any=until_any,
+                must_converge=None if until is None else must_converge,
             )
         )
+    _mark_followers(groups)
+    for draft, group in zip(drafts, groups, strict=True):
+        _check_convergence(reader, draft, group)
+    return tuple(groups)
+
+
+def _until(reader: Reader, node: Node | None) -> tuple[Text | None, bool]:
+    """The tag, and whether any watcher's tuple counts."""
+    if node is None:
+        return None, False
+    node = reader.expanded(node)
+    if not isinstance(node.value, dict):
+        return reader.text(node, "`until`"), False
+    known = len(reader.problems)
+    tag = reader.keyed(node, "`until`", ("any",)).get("any")
+    if tag is None and len(reader.problems) == known:
+        reader.fail(node, "`until` names no tag. Write `until: TAG` or `until: {any: TAG}`.")
+    return "" if tag is None else reader.text(tag, "`any`"), True
+
+
+def _check_convergence(reader: Reader, draft: Draft, group: Group) -> None:
+    node = draft.fields.get("must_converge")
+    if (
+        node is not None
+        and not group.may_stop_early
+        and reader.constant(node, "`must_converge`", FLAG, False)
+    ):
+        reader.fail(
+            node, f'group "{group.name}" has no `until`, so nothing says when it has converged. Give it one.'
+        )
+
+
+def _mark_followers(groups: list[Group]) -> None:
+    """Marks the groups that a partner's `until` can stop."""
     stopping = [position for position, group in enumerate(groups) if group.until is not None]
     for position in stopping:  # The list grows with the groups that keep step with these.
         for other in groups[position].coupled:
-            if not groups[other].may_stop_early and groups[other].iterations == groups[position].iterations:
+            counts = {groups[other].iterations, groups[position].iterations}
+            may_keep_step = len(counts) == 1 or any(isinstance(count, Template) for count in counts)
+            if may_keep_step and not groups[other].may_stop_early:
                 groups[other] = replace(groups[other], follows_until=True)
                 stopping.append(other)
-    return tuple(groups)
 
 
 def _own_count(count: Count, each: Sweep, params: Mapping[str, object]) -> Count:

@@ -27,7 +27,17 @@ from iel.workflow.records import (
 from iel.workflow.space import Sampling
 from iel.workflow.template import Count, Template, Text
 
-GROUP_KEYS = ("iterations", "until", "each", "max_active", "depends", "after", "with", "priority")
+GROUP_KEYS = (
+    "iterations",
+    "until",
+    "must_converge",
+    "each",
+    "max_active",
+    "depends",
+    "after",
+    "with",
+    "priority",
+)
 RESOURCE_KEYS = (
     "copies",
     "together",

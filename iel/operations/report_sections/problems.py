@@ -11,6 +11,7 @@ from iel.journal.folder import log_path
 from iel.journal.records import Ended, Span, Started
 from iel.operations import logs
 from iel.operations.recording import Recording
+from iel.operations.summary import ran_out
 from iel.workflow.durations import show_seconds
 from iel.workflow.errors import count
 
@@ -39,7 +40,7 @@ def failures(recording: Recording) -> Section | None:
         line for line in recording.lines(Ended) if line.state == "failed" and line.task in recording.numbers
     ]
     skips = list(recording.summary.skips.items())
-    if not failed and not skips:
+    if not failed and not skips and not recording.summary.unconverged:
         return None
     last = {line.task: line for line in failed}
 
@@ -57,7 +58,7 @@ def failures(recording: Recording) -> Section | None:
     causes = sum(not any(kind[:2]) for kind in alike)  # Of the run's own failure.
     in_turn = filter(None, chain.from_iterable(zip_longest(*(own[:ALIKE_SHOWN] for own in kinds))))
     chosen = {id(line) for line in islice(in_turn, FAILURES_SHOWN)}
-    content: list[Content] = []
+    content = _unconverged(recording)
     for number, own in enumerate(kinds[:FAILURES_SHOWN]):
         shown = [line for line in own if id(line) in chosen]
         for line in shown:
@@ -69,6 +70,16 @@ def failures(recording: Recording) -> Section | None:
         skipped = count(recording.summary.counts["skipped"], "task")
         content += [element("h3", f"{skipped} skipped"), page.table(("In", "Because"), skips)]
     return Section("Failures", content)
+
+
+def _unconverged(recording: Recording) -> list[Content]:
+    errors = ran_out(recording.tally)
+    content: list[Content] = []
+    for number, (name, error) in enumerate(errors.items()):
+        first, _, remedy = error.partition("\n")
+        heading = (page.badge("failed"), element("strong", shorten(name, 200)), " ", shorten(first, 200))
+        content.append(_problem("failed", heading, element("pre", _ends(remedy)), number == 0))
+    return [*content, page.more(recording.summary.unconverged, len(errors), "that did not converge")]
 
 
 def _first_line(line: Ended) -> str:

@@ -29,17 +29,17 @@ class Impasses:
 
     def break_one(self) -> None:
         """For when nothing can start even by force. It takes the mildest step that changes that."""
-        scheduler = self._scheduler
+        scheduler, dead_ends = self._scheduler, self._scheduler.dead_ends
         if scheduler.parked:
             self._stopping.halt(f"too little time was left to start {', '.join(list(scheduler.parked)[:5])}")
         elif self._stopping.has_cut:
             self._stopping.halt(OUT_OF_TIME)
-        elif scheduler.dead_ends.skip_starved_kernels() or scheduler.dead_ends.exceed_limit():
+        elif dead_ends.skip_starved_kernels() or dead_ends.exceed_limit() or dead_ends.decide_loops():
             return
         elif self._flights.all:
             self._stall()
         else:
-            self.starved |= scheduler.dead_ends.give_up()
+            self.starved |= dead_ends.give_up()
 
     def _stall(self) -> None:
         run, silent = self._run, self._flights.silent

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from iel.journal.folder import stop_path
-from iel.journal.records import Finished, Found, Settled, Skipped
+from iel.journal.records import Finished, Found, RanOut, Settled, Skipped
 from iel.ranks.dynamic.dynamics import Dynamics
 from iel.ranks.executive.endings import Endings
 from iel.ranks.executive.flights import Flights
@@ -54,6 +54,7 @@ class Executive:
             workers,
             run.space,
             run.units,
+            run.recorder.lineage.root,
             run.head_start,
             run.roles.rooms,
             placer_for(run.workflow, run.roles),
@@ -232,6 +233,8 @@ class Executive:
                     self._endings.round_ended(instruction)
                 case do.Settle(instances, iteration):
                     self._recorder.add(Settled(instances, iteration))
+                case do.RunOut(group, instance, iteration, error):
+                    self._recorder.add(RanOut(group, instance, iteration, error))
                 case do.Admit():
                     self._admit(instruction, None)
                 case do.Succeeded(prefix):

@@ -10,12 +10,17 @@ from iel.workflow.template import Text, could_be, fill
 
 def simulable(workflow: Workflow) -> Workflow:
     """No trial has a score, so TPE draws at random. A tag gets one tuple however many a task would put, so
-    kernels only read theirs.
+    kernels only read theirs. No loop is known to converge, so none has to.
     """
     puts = _declared_puts(workflow)
     modules = {name: _simulable(module, puts) for name, module in workflow.modules.items()}
     groups = tuple(
-        replace(group, steps=tuple(replace(step, sampled=False) for step in group.steps))
+        replace(
+            group,
+            steps=tuple(replace(step, sampled=False) for step in group.steps),
+            until_any=False,
+            must_converge=False,
+        )
         for group in workflow.groups
     )
     return replace(workflow, modules=modules, groups=groups, topology=None).taking_submissions()

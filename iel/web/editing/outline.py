@@ -1,5 +1,6 @@
 """Changes to a workflow's modules and groups that keep its references whole."""
 
+import re
 from collections.abc import Collection, Iterator
 from itertools import count
 from textwrap import indent
@@ -57,6 +58,8 @@ def shown(text: YamlText, place: Place) -> str:
 
 def _is_text(place: Place, typed: str) -> bool:
     if place[0] == "params":
+        return False
+    if place[-1] == "until" and re.match(r"\{?\s*any: ", typed):
         return False
     return place[-1] in TEXT_KEYS or (place[-1] in LINE_KEYS and not typed.startswith(("[", "- ")))
 

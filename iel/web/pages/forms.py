@@ -36,7 +36,8 @@ EXAMPLES = {
     "space": "{rate: [0.1, 0.2]}",
     "each": "{n: {from: 1, to: 10}}",
     "iterations": "1",
-    "until": "a tuple's tag",
+    "until": "TAG, or {any: TAG}",
+    "must_converge": "true",
     "deadline": "10m",
 }
 

@@ -36,6 +36,11 @@ MISTAKES = {
     "modules: {m: {copies: ^true}}": "whole number from 1",
     "modules: {m: {threads: ^.nan}}": "whole number from 1",
     "modules: {m: {iterations: ^-1}}": "whole number from 1",
+    "modules: {m: {until: {^all: calm}}}": "Choose from: any",
+    "modules: {m: {until: ^{any: }}}": "names no tag",
+    "modules: {m: {until: {any: ^[a, b]}}}": "must be text",
+    "modules: {m: {until: calm, must_converge: ^no}}": "true or false",
+    "modules: {m: {iterations: 9, must_converge: ^true}}": "has no `until`",
     "modules: {m: {together: ^yes}}": "true or false",
     "modules: {m: {estimate: ^soon}}": "90s, 10m",
     "modules: {m: {env: {^A=1: }}}": "NAME: value",
@@ -121,13 +126,15 @@ def test_a_long_cycle_is_found_and_shown_briefly(errors):
 WORDS = ["m", "n", "{{x}}", "{{y}}", "{{copy}}", "a{{x}}", "", "m.py:main", "m.py", ".", "\0", "a" * 300]
 MODULE_KEYS = (
     "call command shell search args size copies together threads env cwd stdin stdout templates inputs "
-    "estimate puts space minimize trials iterations until each depends after with"
+    "estimate puts space minimize trials iterations until must_converge each depends after with"
 )
 VALUES = st.recursive(
     st.sampled_from([*WORDS, None, True, 0, 2, 0.5, -1]),
     lambda inner: (
         st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["x", "y", "from", "to", "glob", "{{x}}"]), inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["x", "y", "from", "to", "glob", "any", "{{x}}"]), inner, max_size=2
+        )
     ),
     max_leaves=4,
 )

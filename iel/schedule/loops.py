@@ -1,0 +1,77 @@
+"""Decides whether an instance begins another iteration, and whether one that has run them all fails."""
+
+from collections.abc import Iterator, Sequence
+
+from iel.schedule.instance import Instance
+from iel.schedule.instructions import Instruction, RunOut, Settle
+from iel.schedule.until import Until
+from iel.workflow.records import UNBOUNDED, Group
+from iel.workflow.tasks import instance_label
+
+Members = list[Instance]  # One instance, or all of a coupled set. They succeed or fail as one.
+
+
+class Loops:
+    """Under `until: {any: TAG}` the verdict waits for the other watchers, so their order does not matter."""
+
+    def __init__(self, groups: Sequence[Group], until: Until, out: list[Instruction]) -> None:
+        self.undecided: list[Members] = []
+        self._groups, self._until, self._out = groups, until, out
+        self._watchers = sum(group.each.size for group in groups if group.until is not None)  # Still at work.
+
+    def goes_on(self, loop: list[Instance]) -> bool:
+        """Whether these instances, which keep step and have ended an iteration, begin another."""
+        if self._settles(loop):
+            return False
+        if loop[0].iteration + 1 < loop[0].iterations:
+            return True
+        for instance in loop:
+            instance.ran_out = True
+            if instance.crew and self._groups[instance.group].must_converge:
+                instance.crew.ran_out.append(instance)
+        return False
+
+    def why_in_vain(self, instance: Instance) -> str | None:
+        """A partner without a limit could go on for ever, so it is stopped once it has run as often."""
+        if instance.crew is None or instance.iterations != UNBOUNDED:
+            return None
+        outlasted = [partner for partner in instance.crew.ran_out if partner.iteration <= instance.iteration]
+        for partner in self._short(outlasted) if outlasted else ():
+            return f"{instance_label(self._groups[partner.group], partner.number)} did not converge"
+        return None
+
+    def _settles(self, loop: list[Instance]) -> bool:
+        if not any(map(self._until.holds, loop)):
+            return False
+        self._out.append(Settle([(instance.group, instance.number) for instance in loop], loop[0].iteration))
+        return True
+
+    def retire(self, group: int) -> None:
+        """An instance will put no more tuples."""
+        self._watchers -= self._groups[group].until is not None
+
+    def defers(self, members: Members) -> bool:
+        """Keeps the members for `decide`, if another watcher could yet stop them."""
+        if not self._watchers or not any(self._groups[one.group].until_any for one in self._short(members)):
+            return False
+        self.undecided.append(members)
+        return True
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.undecided) and not self._watchers
+
+    def decide(self, members: Members) -> bool:
+        """Whether they have converged, or need not."""
+        short = list(self._short(members))
+        self._out += [RunOut(one.group, one.number, one.iteration, self._until.why_not(one)) for one in short]
+        return not short
+
+    def _short(self, members: Members) -> Iterator[Instance]:
+        """Those that must converge and have not. A partner may have put the tuple since they ran out."""
+        in_lockstep = members[0].crew is not None and members[0].crew.lockstep
+        for loop in [members] if in_lockstep else [[member] for member in members]:
+            if loop[0].ran_out and self._settles(loop):
+                for instance in loop:
+                    instance.ran_out = False
+            yield from (one for one in loop if one.ran_out and self._groups[one.group].must_converge)

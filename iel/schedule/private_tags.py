@@ -1,0 +1,45 @@
+"""Finds when no task is left that could ask for the `./` tuples of some `each` values."""
+
+from collections.abc import Sequence
+
+from iel.schedule.joins import groups_by_keys
+from iel.schedule.kernels import Stock
+from iel.workflow.records import Group
+from iel.workflow.tasks import PRIVATE, private_prefix
+
+
+class PrivateTags:
+    """Remembers which instances have succeeded, since the tuples are kept until all their users have."""
+
+    def __init__(self, groups: Sequence[Group], stock: Stock) -> None:
+        self._groups, self._stock = groups, stock
+        self._succeeded = [bytearray(group.each.size) for group in groups]
+        self._alike = groups_by_keys(groups)
+        self._left_without_each = len(self._alike.get(frozenset(), ()))
+
+    @property
+    def are_used(self) -> bool:
+        return self._stock.has_prefix(PRIVATE)
+
+    def note_many(self, position: int, numbers: list[int]) -> None:
+        """These instances have succeeded, while no private tuple was queued."""
+        succeeded = self._succeeded[position]
+        for number in numbers:
+            succeeded[number] = True
+
+    def freed_by(self, position: int, number: int) -> str | None:
+        """This instance has succeeded. Returns the prefix of the tags that can now go, if any."""
+        self._succeeded[position][number] = True
+        sweep = self._groups[position].each
+        if not sweep.keys:
+            self._left_without_each -= 1
+            return None if self._left_without_each else private_prefix({})
+        if not self.are_used:
+            return None
+        values = sweep.point(number)
+        is_last = all(
+            self._succeeded[other][instance]
+            for other in self._alike[frozenset(values)]
+            for instance in self._groups[other].each.matching(values)
+        )
+        return private_prefix(values) if is_last else None
