@@ -50,14 +50,25 @@ class Future:
             raise RuntimeError(
                 f"the future of {self.id} belongs to another task. Pass on its result instead."
             )
-        link, key = self._context.link, self._context.key
-        reply, frames = link.ask(
-            lambda ticket: Await(ticket, key, self._key, timeout, observes, link.is_alone())
-        )
-        return msgspec.json.decode(frames[0], type=Ended) if reply.found else None
+        return _await(self._context, self._key, timeout, observes)
 
     def __repr__(self) -> str:
         return f"<Future {self.id}>"
+
+
+def _await(context: Context, child: Key, timeout: float | None, observes: bool) -> Ended | None:
+    link = context.link
+    reply, frames = link.ask(
+        lambda ticket: Await(ticket, context.key, child, timeout, observes, link.is_alone())
+    )
+    return msgspec.json.decode(frames[0], type=Ended) if reply.found else None
+
+
+def wait_for_child(context: Context, child: Key) -> Ended:
+    """Unlike a future's wait, this leaves the child's failure unhandled."""
+    found = _await(context, child, None, observes=False)
+    assert found is not None
+    return found
 
 
 def submit(module: str, /, **args: Any) -> Future:

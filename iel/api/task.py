@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from iel.api.context import Context, current
+from iel.api.submit import wait_for_child
 from iel.journal.records import Ended, Saw, Skipped, decode, encode
 from iel.journal.results import read_result
 from iel.journal.tasks import History
-from iel.transport.messages import AskResults, Remark
+from iel.transport.messages import AskResults, Listing, Remark
 from iel.workflow.errors import suggest
 from iel.workflow.tasks import Key, Scope, task_id
 from iel.workflow.template import fill_count
@@ -109,25 +112,51 @@ def task() -> Task:
     return Task(current("task"))
 
 
-def results(module: str) -> list[Result]:
-    """The ended tasks of a module, in their order in the workflow."""
+def results(module: str, *, so_far: bool = False) -> list[Result]:
+    """The tasks of a module that this one follows or has submitted, in their order in the workflow.
+
+    It waits for those that it has submitted. It raises ValueError for a module of a group that it does not
+    follow. With `so_far` it gives every task of the module that has ended, which can differ from run to run.
+    """
     context = current("results")
     modules = context.workflow.modules
     if module not in modules:
         raise ValueError(f'there is no module "{module}". {suggest(str(module), modules)}')
-    found = ended(context, module)
+    found = ended(context, module, bool(so_far))
     return [result for key, result in found.items() if context.workflow.step_of(key).module == module]
 
 
-def ended(context: Context, topic: str | Key) -> dict[Key, Result]:
+def ended(context: Context, topic: str | Key, so_far: bool = False) -> dict[Key, Result]:
     """The journal's lines on a topic, among which may be some about other tasks."""
-    frames = context.link.ask(lambda ticket: AskResults(ticket, topic))[1]
     workflow = context.workflow
-    history = History(workflow.groups, decode.decode_lines(frames[0]))
+    listing, lines = _ask(context, topic, so_far)
+    history = History(workflow.groups, decode.decode_lines(lines))
+    records = history.ended()
+    keys = sorted(key for key in records if not workflow.groups[key.group].is_submitted)
+    keys += [key for key in listing.submitted if key in records]
     return {
-        key: Result(Scope(workflow, context.run_dir, key, history.given(key, exact=True)), record)
-        for key, record in history.ended()
+        key: Result(Scope(workflow, context.run_dir, key, history.given(key, exact=True)), records[key])
+        for key in keys
     }
+
+
+def _ask(context: Context, topic: str | Key, so_far: bool) -> tuple[Listing, bytes]:
+    while True:
+        frames = context.link.ask(lambda ticket: AskResults(ticket, context.key, topic, so_far))[1]
+        listing = msgspec.msgpack.decode(frames[0], type=Listing)
+        if listing.refusal is not None:
+            raise ValueError(listing.refusal)
+        if listing.failed is not None:
+            # Had this task succeeded, a resume would run the child again, and keep what was made without it.
+            error = wait_for_child(context, listing.failed).error or ""
+            raise RuntimeError(
+                f"{task_id(context.workflow.groups, listing.failed)} failed: {error}\n"
+                "To go on without it, call its future's exception() before iel.results."
+            )
+        if not listing.pending:
+            return listing, frames[1]
+        for child in listing.pending:
+            wait_for_child(context, child)
 
 
 def point_of(trial: Result) -> dict[str, Any]:

@@ -1,18 +1,42 @@
 """Who submitted whom. Unlike the scheduler's families, it is kept for the whole run."""
 
+from collections.abc import Iterator
+
 from iel.journal.records import Submitted
 from iel.workflow.tasks import Key
 
 
 class Lineage:
+    """A root is the task that began a family: one of a group, or one that was added from outside."""
+
     def __init__(self) -> None:
-        self._roots: dict[Key, Key] = {}
+        # By the step of a submitted module, and then by group and instance: the roots above its tasks.
+        self.roots: dict[int, dict[int, dict[int, set[Key]]]] = {}
+        self._root_of: dict[Key, Key] = {}
+        self._children: dict[
+            Key, list[tuple[int, Key]]
+        ] = {}  # Each with the parent's rank that submitted it.
 
     def add(self, line: Submitted) -> None:
         """Parents must come before their children."""
+        root = self._root_of[line.task] = self.root(line.parent or line.task)
+        by_group = self.roots.setdefault(line.task.step, {})
+        by_group.setdefault(root.group, {}).setdefault(root.instance, set()).add(root)
         if line.parent is not None:
-            self._roots[line.task] = self.root(line.parent)
+            rank = int(line.mark.rsplit(" ", 3)[1])  # A mark ends with the rank, a digest and a count.
+            self._children.setdefault(line.parent, []).append((rank, line.task))
 
     def root(self, task: Key) -> Key:
-        """The task that began its family: one of a group, or one that was added from outside."""
-        return self._roots.get(task, task)
+        return self._root_of.get(task, task)
+
+    def children(self, parent: Key) -> list[Key]:
+        """In an order that is the same in every run, as their numbers are not."""
+        return [child for _, child in sorted(self._children.get(parent, ()))]
+
+    def family(self, root: Key) -> Iterator[Key]:
+        """The task and its descendants, each followed by its own."""
+        stack = [root]
+        while stack:
+            yield (task := stack.pop())
+            if task in self._children:
+                stack += reversed(self.children(task))

@@ -82,7 +82,7 @@ class History:
             return None
         return Given(read_value(line.values, line.pickled if exact else None) or {})
 
-    def ended(self) -> list[tuple[Key, Ended | Skipped]]:
+    def ended(self) -> dict[Key, Ended | Skipped]:
         found: dict[Key, Ended | Skipped] = {
             key: latest for key, latest in self._latest.items() if isinstance(latest, Ended)
         }
@@ -90,12 +90,7 @@ class History:
             found.update(
                 (key, latest) for key, latest in self._of_instance(*instance) if isinstance(latest, Skipped)
             )
-        return sorted(found.items(), key=lambda item: self._place(item[0]))
-
-    def _place(self, key: Key) -> tuple[int, Key, Key]:
-        """Submitted tasks go by their parents, since the order in which they came varies from run to run."""
-        line = self.late.get(key) if self.late else None
-        return key.group, (isinstance(line, Submitted) and line.parent) or key, key
+        return found
 
     def _of_instance(self, position: int, instance: int) -> Iterator[tuple[Key, Latest]]:
         group = self._groups[position]

@@ -57,14 +57,21 @@ class Journal:
         self._size += len(lines)
 
     def lines_about(self, topic: Hashable) -> bytes:
+        return self.read(self.spans_about(topic))
+
+    def spans_about(self, topic: Hashable, first: int = 0) -> list[tuple[int, int]]:
+        """The start and size of each addition under a topic, from the `first` on."""
+        spans = self._index.get(topic, array("q"))
+        return list(zip(spans[2 * first :: 2], spans[2 * first + 1 :: 2], strict=True))
+
+    def read(self, spans: Iterable[tuple[int, int]]) -> bytes:
         """They come from the file, so results take none of the executive's memory."""
         self.flush()
         written = self._size - len(self._pending)
-        spans = self._index.get(topic, array("q"))
         return b"".join(
             os.pread(self._file, size, start)
             + self._pending[max(0, start - written) : max(0, start + size - written)]
-            for start, size in zip(spans[::2], spans[1::2], strict=True)
+            for start, size in spans
         )
 
     def flush(self) -> None:

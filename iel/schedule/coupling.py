@@ -62,9 +62,15 @@ class Units:
             recorded = [Coupled(members, _keep_step(groups, members)) for members in coupled_sets(groups)]
         self.coupled = recorded
         self.sets = [members for members, _ in recorded]
+        self._by_leader = {members[0]: members for members in self.sets}
         self._leaders: dict[tuple[int, int], tuple[int, int, bool]] = {}
         for members, lockstep in recorded:
             self._leaders.update(dict.fromkeys(members, (*members[0], lockstep)))
+
+    def members(self, place: tuple[int, int]) -> list[tuple[int, int]]:
+        """The instance and all that it is coupled with, in order."""
+        leader = self._leaders.get(place)
+        return [place] if leader is None else self._by_leader[leader[:2]]
 
     def in_lockstep(self, member: tuple[int, int]) -> bool:
         return self._leaders[member][2]

@@ -1,7 +1,6 @@
 """`until`: whether a tuple tells an instance to stop, and what to tell the user if none ever did."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -36,7 +35,7 @@ class Until:
     def holds(self, instance: Instance) -> bool:
         if not (audiences := self._audiences(instance)):
             return False
-        leader = self._coupled((instance.group, instance.number))[0]
+        leader = self._units.members((instance.group, instance.number))[0]
         return self._groups[instance.group].until_any or EVERYONE in audiences or leader in audiences
 
     def _audiences(self, instance: Instance) -> Mapping[Hashable, int]:
@@ -50,7 +49,7 @@ class Until:
         """The first of the coupled instances for which the putter speaks, or EVERYONE."""
         root = self._root_of(putter)
         place = (root.group, root.instance)
-        coupled = self._coupled(place)
+        coupled = self._units.members(place)
         # A task without an `until` of its own may still judge for the watcher that it is paired with.
         is_paired = len(coupled) > 1 and (
             self._units.in_lockstep(place) or self._groups[root.group].each.size > 1
@@ -64,13 +63,6 @@ class Until:
             return None
         last = Key(*place, iteration, len(group.steps) - 1, 0)
         return Scope(self._workflow, self._run_dir, last).tag(group.until)
-
-    def _coupled(self, place: Place) -> list[Place]:
-        return self._sets[place] if self._groups[place[0]].coupled else [place]
-
-    @cached_property
-    def _sets(self) -> dict[Place, list[Place]]:
-        return {member: members for members in self._units.sets for member in members}
 
     def why_not(self, instance: Instance) -> str:
         """The error of an instance that has run all its iterations, with the remedy."""

@@ -178,8 +178,21 @@ class Report(Base):
 
 
 class AskResults(Base):
+    """The reply's frames are a `Listing` and the journal's lines."""
+
     ticket: int
+    task: Key
     topic: str | Key  # A module, or the first trial of a search.
+    so_far: bool  # It wants all that has ended, and not only what it follows.
+
+
+class Listing(Struct):
+    """What goes with the lines that answer `AskResults`, or why there are none."""
+
+    submitted: list[Key] = []  # In the order in which to list them.
+    pending: list[Key] = []  # The task's own children, for which it must wait before it asks again.
+    failed: Key | None = None  # A child of whose failure it has yet to learn.
+    refusal: str | None = None
 
 
 # Between a task and the tuple space.

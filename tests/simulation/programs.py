@@ -1,9 +1,12 @@
 """Random workflows of deterministic modules, for simulated workers to run.
 
 A module is a generator. It yields ("put", tag, value), ("take", tag), ("read", tag),
-("room", tag, limit) or ("checkpoint", name), and returns its result. The end of a stream comes as None.
+("room", tag, limit), ("checkpoint", name) or ("results", module), and returns its result. The end of a
+stream comes as None.
 `salt` stands for an argument that a user may edit.
 """
+
+from zlib import crc32
 
 from hypothesis import strategies as st
 
@@ -84,6 +87,14 @@ def relax(task, salt, name, tag, need):
     if tag and task.iteration + 1 >= need + task.values["row"]:
         yield "put", tag, None
     return state
+
+
+def survey(task, salt, modules):
+    """Its result stands for all that it is told of these modules."""
+    seen = []
+    for module in modules:
+        seen.append((yield "results", module))
+    return crc32(repr((salt, seen)).encode())
 
 
 def idle(task, salt):
@@ -184,6 +195,29 @@ def iterations_due(modules):
     return due, bool(failed)
 
 
+def surveyors(draw, name, overlap):
+    """Groups with random links, each of which asks for the results of all."""
+    names = [f"{name}{number}" for number in range(4)]
+    rows = list(range(draw(st.integers(1, 2))))
+    modules = {}
+    for number, own in enumerate(names):
+        modules[own] = {
+            **_module(survey, modules=names),
+            "copies": draw(st.integers(1, 2)),
+            "iterations": draw(st.integers(1, 2)),
+            draw(st.sampled_from(["depends", "after"])): [
+                other for other in names[:number] if draw(st.booleans())
+            ],
+        }
+        if draw(st.booleans()):
+            modules[own]["each"] = {"row": rows}
+    if draw(st.booleans()):
+        for own in names[:2]:
+            modules[own] |= {"copies": 1, "depends": [], "after": [], "each": {"row": rows}}
+        modules[names[0]]["with"] = [names[1]]
+    return modules
+
+
 def crowd(draw, name, overlap):
     """Many quick tasks, which travel in batches."""
     many = {**_module(idle), "copies": draw(st.integers(1, 12)), "iterations": draw(st.integers(1, 2))}
@@ -203,7 +237,7 @@ def workflows(draw):
     overlap = draw(st.booleans())
     modules = {}
     for name in "pqr"[: draw(st.integers(1, 3))]:
-        kind = draw(st.sampled_from([pipeline, farm, readers, stream, pair, crowd, loops, loops]))
+        kind = draw(st.sampled_from([pipeline, farm, readers, stream, pair, crowd, loops, surveyors]))
         modules |= kind(draw, name, overlap)
     if not overlap:
         return modules, 2

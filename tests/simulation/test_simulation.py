@@ -49,7 +49,7 @@ def edit(modules, random):
     name = random.choice(sorted(modules))
     if "each" in modules[name] and 2 not in modules[name]["each"]["row"] and random.random() < 0.5:
         rows = [2, *modules[name]["each"]["row"]]
-        for other in (other for other in modules if other[0] == name[0]):
+        for other in (other for other in modules if other[0] == name[0] and "each" in modules[other]):
             modules[other]["each"] = {"row": rows}
     elif "must_converge" in modules[name] and random.random() < 0.4:
         modules[name]["must_converge"] = not modules[name]["must_converge"]

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from msgspec import Raw, json
 
+from iel.api.task import ended
 from iel.journal.folder import journal_path
 from iel.journal.records import Ended, encode
 from iel.operations.check import check
@@ -101,6 +102,9 @@ class Worker:
                 value = yield from self._ask(
                     order, key, m.AskRoom(0, key, rank, scope.tag(what), *rest, True)
                 )
+            elif verb == "results":
+                frames = yield from self._ask(order, key, m.AskResults(0, key, what, False))
+                value = self._listed(what, frames)
             elif verb == "checkpoint":
                 value = yield from self._ask(order, key, m.Checkpoint(0, key, what))
             else:
@@ -123,7 +127,17 @@ class Worker:
         if self.reply is None:
             raise Ending
         (_, frames), self.reply = self.reply, None
-        return frames if isinstance(question, m.Get) else None
+        return frames if isinstance(question, m.Get | m.AskResults) else None
+
+    def _listed(self, module, frames):
+        """What `iel.results` gives: each task's id, state and result. None if it is refused."""
+        link = SimpleNamespace(ask=lambda question: (None, frames))
+        context = SimpleNamespace(workflow=self.job.workflow, run_dir=self.job.folder, link=link)
+        try:
+            found = ended(context, module).values()
+        except ValueError:
+            return None
+        return [(task.id, task.state, task.result) for task in found if task.module == module]
 
 
 class Job:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from iel.journal.late import Late
 from iel.ranks.dynamic.loans import Loans
 from iel.ranks.dynamic.reporting import Reporting
+from iel.ranks.dynamic.results import Results
 from iel.ranks.dynamic.searches import Searches
 from iel.ranks.dynamic.submissions import Submissions
 from iel.ranks.executive.endings import Endings
@@ -53,6 +54,7 @@ class Dynamics:
         )
         self.loans = Loans(workflow, scheduler, flights, self.submissions, tuples, requests, send)
         requests.on_poll = lambda rank, task: self.loans.note_waiting(rank, task, self._clock())
+        self._results = Results(run, self.submissions, send)
         self.searches = Searches(run, endings.noted)
         self.reporting = Reporting(run, flights, self.searches, send, endings.noted)
         endings.amenders += [self.reporting.amend, self.searches.amend]
@@ -110,6 +112,7 @@ class Dynamics:
             m.Await: self._if_live(
                 lambda source, message: self.loans.on_await(source, message, self._clock())
             ),
+            m.AskResults: self._results.on_ask,
             m.Alone: self._if_live(self._on_alone),
         }
 

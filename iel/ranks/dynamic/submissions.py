@@ -136,6 +136,25 @@ class Submissions:
         if not roles.fits(shape := submitted_shape(workflow, module, values)):
             raise ValueError(f'module "{module}" {roles.shortfall(shape)}')
 
+    def so_far(self, parent: Key, module: str) -> list[Child]:
+        """The tasks of a module that the parent has submitted, by this point of its work.
+
+        An earlier attempt may have got further. Its children count only if they came before a checkpoint.
+        """
+        if (family := self.families.by_parent.get(parent)) is None:
+            return []
+        since_checkpoint = f"{module} {self._run.attempts.of(parent).checkpoint} "
+        ahead = {
+            child for child in self.families.abandoned(parent) if child.mark.startswith(since_checkpoint)
+        }
+        step = self._steps.get(module)
+        found = [child for child in family.children.values() if child.key.step == step and child not in ahead]
+        for child in found:
+            if child.line is None:  # After a resume, nothing else runs it before the parent ends.
+                self.families.wake(child)
+        self._follow()
+        return found
+
     def observed(self, child: Child) -> None:
         if not child.done and not child.handled:
             child.handled = True

@@ -97,7 +97,6 @@ class Executive:
                 m.AskPartners: requests.on_ask_partners,
                 m.Listening: requests.on_listening,
                 m.Sent: requests.on_sent,
-                m.AskResults: requests.on_ask_results,
                 **dynamics.handlers(),
             }
         )

@@ -85,9 +85,6 @@ class Requests:
             self._run.attempts.checkpointed(first.task, first.name)
             self._flights.outbox += [(rank, m.Reply(message.ticket)) for rank, message in asked]
 
-    def on_ask_results(self, source: int, message: m.AskResults, frames: Frames) -> None:
-        self._send(source, m.Reply(message.ticket), [self._run.recorder.journal.lines_about(message.topic)])
-
     def on_ask_partners(self, source: int, message: m.AskPartners, frames: Frames) -> None:
         if self.is_live(source, message.task):
             crew, ranks = self._scheduler.partners(message.task)
