@@ -16,6 +16,7 @@ from iel.journal.results import read_result
 from iel.journal.tasks import History
 from iel.transport.messages import AskResults, Listing, Remark
 from iel.workflow.errors import suggest
+from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Key, Scope, task_id
 from iel.workflow.template import fill_count
 
@@ -44,7 +45,7 @@ class _Facts:
     @cached_property
     def params(self) -> dict[str, Any]:
         """The workflow's parameters, the instance's `each` values and a trial's own."""
-        return deepcopy(self._scope.workflow.params | self._scope.values)
+        return deepcopy({**unspelt(self._scope.workflow.params), **self._scope.values})
 
     @property
     def dir(self) -> Path:

@@ -2,10 +2,12 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from iel.cli.output import add_json_flag, print_json
 from iel.formats.table import read_columns, write_table
+from iel.formats.table_cells import spelt_cells
 from iel.learn.stored import load
 from iel.workflow.errors import Exit
 
@@ -18,7 +20,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     trained, table = load(options.model), read_columns(options.table)
-    columns = {name: column.values for name, column in table.by_name.items()}
+    columns: dict[str, Sequence[object]] = {
+        name: column.values if options.json else spelt_cells(column.texts, column.values)
+        for name, column in table.by_name.items()
+    }
     columns[f"predicted_{trained.description.target}"] = trained.predict(str(options.table), table)
     rows = zip(*columns.values(), strict=True)
     if options.json:

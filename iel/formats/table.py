@@ -8,8 +8,9 @@ from typing import TextIO
 
 from msgspec import Struct
 
-from iel.formats.table_cells import Cell, looks_numeric, type_columns
+from iel.formats.table_cells import Cell, looks_numeric, spelt_cells, type_columns
 from iel.formats.table_layout import Record, Row, split, trim
+from iel.formats.table_slips import ends_in_totals, is_headerless
 from iel.workflow.errors import InputError, Problem, count
 from iel.workflow.text import read_text
 
@@ -36,12 +37,18 @@ class Columns(Struct, frozen=True):
     lines: list[int]
 
 
-def read_table(path: Path) -> Table:
-    """The table in a CSV file, however a spreadsheet saved it. Raises InputError rather than guess."""
+def read_table(path: Path, as_typed: bool = False) -> Table:
+    """The table in a CSV file, however a spreadsheet saved it. Raises InputError rather than guess.
+
+    With `as_typed`, a cell that would not read as it does in the file is a `Spelt`.
+    """
     table = read_columns(path)
     names = tuple(table.by_name)
     # The garbage collector would go through lists again and again while the rows are made, but not tuples.
-    columns = [tuple(table.by_name.pop(name).values) for name in names]
+    columns = [
+        tuple(spelt_cells(column.texts, column.values) if as_typed else column.values)
+        for column in map(table.by_name.pop, names)
+    ]
     return Table(names, list(zip(*columns, strict=True)), table.lines)
 
 
@@ -59,6 +66,16 @@ def read_columns(path: Path) -> Columns:
         elif any(column) and not _counts_rows(column):
             raise InputError(Problem(f"column {index + 1} has no name. Give it one.", file, header.line))
     typed = type_columns(file, list(texts), list(texts.values()), lines, delimiter)
+    values = dict(zip(texts, typed, strict=True))
+    if is_headerless(texts, values):
+        message = (
+            "this line reads like the rows below it, not like a header. Add a first line of column names. "
+            "If it is one, put a letter before each name that is a number."
+        )
+        raise InputError(Problem(message, file, header.line))
+    if ends_in_totals(texts, values):
+        message = "this row sums up the others, so it is no data. Delete it or, if it is data, move it up."
+        raise InputError(Problem(message, file, lines[-1]))
     return Columns(dict(zip(texts, map(Column, texts.values(), typed), strict=True)), lines)
 
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
+from typing import Any
 
 from iel.workflow.errors import InputError, Problem
+from iel.workflow.spelling import Spelt, spelt
 
 Cell = int | float | bool | str | None
 
@@ -16,6 +18,8 @@ _MINUS = "\N{MINUS SIGN}"
 _GAPS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _WHOLE = r"(?:0|[1-9][0-9]{0,39})"  # A leading zero marks a code, such as 007.
 _INTEGER = re.compile(rf"[+-]?{_WHOLE}")
+
+_PLAIN = re.compile(r"[+-]?(?:[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?|[iI]nf)")
 
 
 class Mark(Enum):
@@ -39,6 +43,11 @@ _ONES = str.maketrans("23456789", "1" * 8)
 
 def looks_numeric(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _NUMBER.values())
+
+
+def number_in(text: str) -> float:
+    """Of a text that `looks_numeric`, with no column to show its decimal mark."""
+    return float(text.translate(_TO_PYTHON[_fitting_marks({text})[0]]))
 
 
 def type_columns(
@@ -65,6 +74,28 @@ def type_columns(
         else:
             typed.append([text or None for text in column])
     return typed
+
+
+def spelt_cells(texts: Sequence[str], values: Sequence[Cell]) -> Sequence[Any]:
+    """A column's values with their spelling, unless that is a locale's, which no program would read."""
+
+    def cell(text: str, value: Cell) -> Any:
+        if value is None:
+            return Spelt(None, text) if text else None
+        text = text.replace(_MINUS, "-")
+        if (found := spelt(value, text)) is value:
+            return value
+        if (
+            _PLAIN.fullmatch(text)
+            and (type(value) is float or "." not in text)
+            and float(text) == float(value)
+        ):
+            return found
+        return spelt(value, repr(value)) if abs(float(value)) >= 1e16 else value
+
+    if any(type(value) is str for value in values):
+        return values
+    return list(map(cell, texts, values))
 
 
 def _texts_to_judge(column: Sequence[str]) -> set[str]:

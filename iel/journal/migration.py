@@ -21,7 +21,7 @@ def from_version_1(record: Record) -> Record:
     if type(record) is Staged and isinstance(record.digest, str) and record.digest:
         return Staged(record.task, {ALL_FILES: record.digest})
     if type(record) is Launched:
-        return replace(record, units=_units(record.groups), exact_groups=None)
+        return replace(record, units=_units(record.groups), exact_groups=None, is_from_format_1=True)
     return record
 
 

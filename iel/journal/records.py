@@ -16,6 +16,7 @@ from iel.workflow.errors import Exit
 from iel.workflow.records import Group, Priority
 from iel.workflow.rules import Decision
 from iel.workflow.space import Space
+from iel.workflow.spelling import revive, revived
 from iel.workflow.tasks import Key
 
 VERSION = 2  # The reader migrates the lines of version 1.
@@ -54,10 +55,14 @@ class Launched(Line, tag="launched"):
     # Where strict JSON would change an `each` value, as it does .inf: the groups again, as Python's JSON.
     exact_groups: str | None = None
     units: list[Coupled] = []  # The recovery units of more than one task.
+    is_from_format_1: bool = False  # The run began in that format, and keeps its spelling of values.
 
     def __post_init__(self) -> None:
+        self.params = revived(self.params)
         if self.exact_groups is not None:
-            self.groups = msgspec.convert(json.loads(self.exact_groups), tuple[Group, ...])
+            self.groups = msgspec.convert(
+                json.loads(self.exact_groups, object_hook=revive), tuple[Group, ...]
+            )
 
     def made_writable(self) -> "Launched":
         """With users' values as JSON can hold them."""
@@ -67,7 +72,9 @@ class Launched(Line, tag="launched"):
         )
         exact = None if is_plain else json.dumps(self.groups, default=_as_json)
         written = replace(
-            self, params=json.loads(json.dumps(self.params, default=repr, skipkeys=True)), exact_groups=exact
+            self,
+            params=json.loads(json.dumps(self.params, default=_as_json, skipkeys=True)),
+            exact_groups=exact,
         )
         written.__post_init__()
         return written
@@ -76,8 +83,8 @@ class Launched(Line, tag="launched"):
 def _as_json(value: object) -> object:
     if not isinstance(value, Struct):
         return repr(value)
-    tag = value.__struct_config__.tag
-    return asdict(value) | ({"type": tag} if tag else {})
+    config = value.__struct_config__
+    return asdict(value) | ({config.tag_field: config.tag} if config.tag_field else {})
 
 
 def _sweeps(group: Group) -> list[Space]:

@@ -8,7 +8,8 @@ from functools import cache
 
 from iel.schedule.coupling import ROUND, Units
 from iel.workflow.records import Group, Step
-from iel.workflow.sweep import identity
+from iel.workflow.spelling import BY_TEXT, Spelt
+from iel.workflow.sweep import Grid, Listed, Rows, Sweep, identity, spelling
 from iel.workflow.tasks import Key
 from iel.workflow.template import fill_count
 
@@ -16,7 +17,7 @@ from iel.workflow.template import fill_count
 class Renumbering:
     def __init__(self, old: Sequence[Group], new: Sequence[Group], units: Units) -> None:
         self._old, self._new, self._units = old, new, units
-        self._same = tuple(old) == tuple(new)
+        self.is_same = tuple(old) == tuple(new)
         positions = {group.name: position for position, group in enumerate(new)}
         self.groups = [positions.get(group.name) for group in old]
         self._same_rows = [
@@ -25,6 +26,7 @@ class Renumbering:
         ]
         self._submitted = {step.module: number for number, step in enumerate(new[-1].steps)}
         self._steps = cache(self._match_steps)
+        self._spellings = cache(self._spell)
 
     def instance(self, group: int, number: int) -> tuple[int, int] | None:
         position = self.groups[group]
@@ -32,13 +34,23 @@ class Renumbering:
             return None
         if self._same_rows[group]:
             return position, number
-        values, each = self._old[group].each.point(number), self._new[position].each
-        found = each.matching(values) if values.keys() == set(each.keys) else ()
+        values, each = self._old[group].each.point(number), self._spellings(position)
+        if values.keys() != set(each.keys):
+            return None
+        found = each.matching({key: _by_spelling(value) for key, value in values.items()})
         return (position, found[0]) if found else None
+
+    def _spell(self, group: int) -> Sweep:
+        """The group's instances, to be found by their spelling, whatever they join."""
+        each = self._new[group].each
+        if isinstance(each, Rows):
+            return Rows(each.keys, [tuple(map(_by_spelling, row)) for row in each.rows])
+        listed = {key: axis.values for key, axis in each.axes.items() if isinstance(axis, Listed)}
+        return Grid(each.axes | {key: Listed(list(map(_by_spelling, axis))) for key, axis in listed.items()})
 
     def key(self, old: Key) -> Key | None:
         """The same task, or round of coupled instances, if there still is one."""
-        if self._same:
+        if self.is_same:
             return old
         if (place := self.instance(old.group, old.instance)) is None:
             return None
@@ -73,6 +85,13 @@ class Renumbering:
             agrees = None not in matched and number < len(new) and new[number].module == step.module
             matched.append(number if agrees else None)
         return matched
+
+
+def _by_spelling(value: object) -> object:
+    if type(value) is not Spelt:
+        return value
+    is_usual = spelling(value) == identity(value.value)
+    return value.value if is_usual else Spelt(value.value, mark=BY_TEXT + spelling(value))
 
 
 def _trial(step: Step, copy: int) -> object:

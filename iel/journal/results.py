@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from iel.journal.records import Ended
+from iel.workflow.spelling import TAG_FIELD, Spelt, revived
 
 MAX_BYTES = 64 * 2**20
 SHOWN_ELEMENTS = 10_000  # A larger array is shown by its shape.
@@ -57,6 +58,12 @@ def read_value(shown: Raw | bytes, pickled: bytes | None = None) -> Any:
     return msgspec.json.decode(shown) if pickled is None else pickle.loads(pickled)
 
 
+def read_given(shown: Raw | bytes, pickled: bytes | None = None) -> dict[str, Any]:
+    """A trial's point, or a submitted task's values. Those from `iel add` have their spelling."""
+    values: dict[str, Any] = read_value(shown, pickled) or {}
+    return revived(values) if pickled is None and TAG_FIELD.encode() in bytes(shown) else values
+
+
 def _shown(value: Any, depth: int) -> Any:
     """The value itself if JSON holds it exactly, or else the nearest thing that JSON does hold."""
     kind = type(value)
@@ -66,6 +73,8 @@ def _shown(value: Any, depth: int) -> Any:
         return value if value.isascii() else _same(value, value.encode(errors="backslashreplace").decode())
     if depth > MAX_DEPTH:
         raise _TooDeep
+    if kind is Spelt:
+        return Spelt(_shown(value.value, depth), value.text)
     if isinstance(value, dict):
         items = {
             _shown(key if type(key) is str else str(key), 0): _shown(item, depth + 1)
@@ -87,8 +96,17 @@ def _shown(value: Any, depth: int) -> Any:
     if hasattr(value, "tolist") and hasattr(value, "shape"):
         if math.prod(value.shape) > SHOWN_ELEMENTS:
             return f"{kind.__name__} of shape {tuple(value.shape)}"
-        return _shown(value.tolist(), depth + 1)
+        listed = value.tolist()
+        if type(listed) is kind:  # A long double, which Python has no type for.
+            listed = complex(value) if value.dtype.kind == "c" else _nearest_float(value)
+        return _shown(listed, depth + 1)
     return _shown(str(value) if isinstance(value, PurePath | str) else repr(value)[:200], depth)
+
+
+def _nearest_float(value: Any) -> float | str:
+    """Or its digits, if it is beyond the range of floats."""
+    nearest = float(value)
+    return str(value) if value != nearest and (nearest == 0 or not math.isfinite(nearest)) else nearest
 
 
 def _same(old: str, new: str) -> str:

@@ -33,7 +33,7 @@ from iel.schedule.joins import groups_by_keys
 from iel.tuples.records import GetNote, PutNote, TupleId
 from iel.workflow.records import Group
 from iel.workflow.sweep import Point
-from iel.workflow.tasks import PRIVATE, Key
+from iel.workflow.tasks import PRIVATE, Key, private_prefix
 
 FOLLOWS = "it comes after a task that is to run"
 COUPLED = "what it is coupled with has changed"
@@ -193,8 +193,16 @@ class Reuse:
                 self._leases[unit] = self._regets(unit, gets)
 
     def _rename(self, name: TupleId) -> TupleId | None:
-        task = self._numbers.key(name.task)
-        return None if task is None else name if task == name.task else replace(name, task=task)
+        if self._numbers.is_same:
+            return name
+        if (task := self._numbers.key(name.task)) is None:
+            return None
+        if not name.tag.startswith(PRIVATE):
+            return replace(name, task=task)
+        # Which values share private tuples can change with the other rows, as when 1.1 is added to 1.10.
+        root = self._kinship.root(task)
+        prefix = private_prefix(self._groups[root.group].each.point(root.instance))
+        return replace(name, task=task, tag=prefix + name.tag.partition("\0")[2])
 
     def _regets(self, unit: Key, gets: list[GetNote]) -> list[GetNote]:
         renamed = []

@@ -16,7 +16,7 @@ from iel.journal.records import (
     Submitted,
     Tried,
 )
-from iel.journal.results import read_value
+from iel.journal.results import read_given
 from iel.workflow.records import Given, Group
 from iel.workflow.tasks import Key
 from iel.workflow.template import fill_count
@@ -80,7 +80,7 @@ class History:
         """Only with `exact` is anything unpickled."""
         if (line := self.late.get(key)) is None:
             return None
-        return Given(read_value(line.values, line.pickled if exact else None) or {})
+        return Given(read_given(line.values, line.pickled if exact else None))
 
     def ended(self) -> dict[Key, Ended | Skipped]:
         found: dict[Key, Ended | Skipped] = {

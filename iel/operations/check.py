@@ -1,18 +1,22 @@
 """Checks a workflow, without MPI. Every way of running one starts here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from iel.formats.workflow.load import Loaded, load
+from iel.formats.workflow.matching import EarlierRun
+from iel.journal.folder import journal_path
+from iel.journal.reader import Reader
+from iel.journal.records import Ended
 from iel.journal.tally import tasks_by_step
 from iel.schedule.joins import unmatched
 from iel.workflow.collection import no_collection
 from iel.workflow.errors import InputError, Problem
-from iel.workflow.records import Call, Library, Module, Workflow
-from iel.workflow.sweep import shared_keys
+from iel.workflow.records import Call, Group, Library, Module, Workflow
+from iel.workflow.sweep import Point, distinct, shared_keys, spelling
 
 MAX_TASKS = 100_000_000
 MAX_COUPLED = 1_000_000
@@ -30,9 +34,14 @@ class Checked(Struct, frozen=True):
 
 
 @no_collection()
-def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Checked:
-    """Raises InputError with every problem that can be found, in the order of the file."""
-    loaded = load(source, overrides)
+def check(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], resumed: Path | None = None
+) -> Checked:
+    """Raises InputError with every problem that can be found, in the order of the file.
+
+    `resumed` is the folder of the run that is to go on, if there is one.
+    """
+    loaded = load(source, overrides, _earlier_run(resumed) if resumed else None)
     reader = loaded.reader
     if loaded.workflow.has_kernels:
         from iel.operations.check_kernels import check_kernels
@@ -46,12 +55,14 @@ def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Che
         from iel.operations.check_learning import check_learning
 
         loaded.workflow = check_learning(loaded, trainers)
+    if not reader.problems:
+        _check_size(loaded)
+        _check_joins(loaded)
     if reader.problems:
         problems = dict.fromkeys(reader.problems)
         raise InputError(
             *sorted(problems, key=lambda item: (item.file != reader.file, item.line or 0, item.column or 0))
         )
-    _check_size(loaded)
     unsupplied = {
         name: reader.problem(
             loaded.module_nodes[name],
@@ -61,7 +72,19 @@ def check(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Che
         for name, module in loaded.workflow.modules.items()
         if isinstance(module.kind, Call) and module.kind.target is None
     }
-    return Checked(loaded.workflow, [*reader.warnings, *_loose_joins(loaded)], unsupplied)
+    return Checked(loaded.workflow, reader.warnings, unsupplied)
+
+
+def _earlier_run(folder: Path) -> EarlierRun | None:
+    launched = Reader(folder).launched() if journal_path(folder).is_file() else None
+    if launched is None:
+        return None
+
+    def finished() -> Iterator[tuple[int, int]]:
+        lines = (line for line in Reader(folder).read() if isinstance(line, Ended) and line.state == "done")
+        return ((line.task.group, line.task.instance) for line in lines)
+
+    return EarlierRun(launched.params, launched.groups, launched.is_from_format_1, finished)
 
 
 def _trains(module: Module) -> bool:
@@ -82,13 +105,33 @@ def _check_size(loaded: Loaded) -> None:
                 raise InputError(loaded.reader.problem(node, message))
 
 
-def _loose_joins(loaded: Loaded) -> Iterator[Problem]:
+def _check_joins(loaded: Loaded) -> None:
+    """An instance that joins nothing would run at once, without what it is meant to follow or run beside."""
     groups = loaded.workflow.groups
     for group, node in zip(groups, loaded.group_nodes, strict=True):
-        for other in (groups[position] for position in (*group.depends, *group.after, *group.coupled)):
-            if shared_keys(other.each, group.each) and (where := next(unmatched(other, group), None)):
-                message = (
-                    f'no instance of "{other.name}" has {where}, '
-                    f'so that of "{group.name}" joins none of them.'
-                )
-                yield loaded.reader.problem(node, message)
+        for positions in (dict.fromkeys((*group.depends, *group.after)), group.coupled):
+            by_keys: dict[frozenset[str], list[Group]] = {}
+            for other in map(groups.__getitem__, positions):
+                if keys := shared_keys(other.each, group.each):
+                    by_keys.setdefault(frozenset(keys), []).append(other)
+            for others in by_keys.values():
+                if loose := _first_loose(group, others):
+                    other, where = loose
+                    values = ", ".join(f"{key}={spelling(value)}" for key, value in where.items())
+                    message = (
+                        f'no instance of "{other.name}" has {values}, so that of "{group.name}" would join '
+                        "none. Give both groups that value, spelt alike, or move it to a group of its own."
+                    )
+                    loaded.reader.doubt(node, message)
+
+
+def _first_loose(group: Group, others: Sequence[Group]) -> tuple[Group, Point] | None:
+    """Several groups may share the values out among them, so that each value is in just one."""
+    found = next(((other, where) for other in others for where in unmatched(other, group)), None)
+    if found is None or len(others) == 1:
+        return found
+    for where in distinct(group.each, list(found[1])):
+        lacking = [other for other in others if not other.each.count(where)]
+        if len(lacking) != len(others) - 1:
+            return (lacking[0], where) if lacking else found
+    return None

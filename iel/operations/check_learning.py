@@ -17,6 +17,7 @@ from iel.learn.tasks import trial_arguments
 from iel.workflow.errors import InputError, suggest
 from iel.workflow.records import Call, Group, Module, Search, Step, Workflow
 from iel.workflow.space import Space
+from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import Point, identity
 from iel.workflow.template import Template, as_text, names_in
 
@@ -104,7 +105,11 @@ def _telling(points: Iterable[Point]) -> Iterator[Point]:
         for point in (points[0], points[-1], *points):
             model = identity(point.get("model"))
             marks = {
-                (model, key, identity(value) if with_numbers or type(value) not in (int, float) else "")
+                (
+                    model,
+                    key,
+                    identity(value) if with_numbers or type(unspelt(value)) not in (int, float) else "",
+                )
                 for key, value in point.items()
             } | {(model,)}
             if not marks <= seen:

@@ -62,7 +62,9 @@ class Request(Struct, frozen=True):
         from iel.formats.workflow.load import read_setting
         from iel.operations.check import check
 
-        return check(self.source, dict(map(read_setting, self.settings)))
+        return check(
+            self.source, dict(map(read_setting, self.settings)), self.run_dir if self.resume else None
+        )
 
     def walltime_ending(self) -> Ending | None:
         return None if self.walltime is None else Ending(self.asked + self.walltime, self.walltime)

@@ -17,6 +17,7 @@ from iel.operations.summary import Summary, summarise
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.power import Basis
 from iel.workflow.records import Given
+from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import shared_keys
 from iel.workflow.tasks import NO_TUPLE, Key, own_values, task_id
 
@@ -155,7 +156,7 @@ class Run:
         copy, trial = (key.copy, None) if step.space is None else (0, key.copy)
         history = self._history
         given = (history.given(key) or Given()) if step.sampled or group.is_submitted else None
-        values = own_values(groups, key, given)
+        values = unspelt(own_values(groups, key, given))
         status = TaskStatus(task_id(groups, key), group.name, step.module, key.iteration, copy, trial, values)
         if given is not None and isinstance(line := history.late.get(key), Submitted) and line.parent:
             status.parent = task_id(groups, line.parent)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from iel.journal.migration import ALL_FILES
 from iel.journal.past import Past
 from iel.journal.records import Launched
-from iel.journal.results import read_value
+from iel.journal.results import read_given, read_value
 from iel.runners import digests_v1
 from iel.runners.digests import file_parts, task_digest
 from iel.workflow.records import Given, Search, Workflow
+from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Key, Scope, own_values
 from iel.workflow.template import fill_count
 
@@ -34,7 +35,7 @@ class Edits:
         self._past, self._workflow, self._folder = past, workflow, folder
         self._digests, params = launched.digests, launched.params_digest
         if past.launched.version == 1:
-            params = digests_v1.digest(workflow.params)
+            params = digests_v1.digest(unspelt(workflow.params))
             self._digests = {
                 name: digests_v1.module_digests(workflow, module, functions.get(name))
                 for name, module in workflow.modules.items()
@@ -140,7 +141,7 @@ class Edits:
         while root in past.submitted and (parent := past.submitted[root].parent):
             root = parent
         home = past.launched.groups[root.group].each.point(root.instance)
-        return Given((line and read_value(line.values)) or {}, home, past.variants.get(old))
+        return Given(read_given(line.values) if line else {}, home, past.variants.get(old))
 
 
 def _changed(what: str) -> str:

@@ -26,6 +26,7 @@ from iel.schedule.ending import Ending
 from iel.schedule.head_start import HeadStart
 from iel.tuples.space import Space
 from iel.workflow.records import Workflow
+from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Key, Scope
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def open_run(
                 name: module_digests(workflow, module, terms.functions.get(name))
                 for name, module in workflow.modules.items()
             },
-            params_digest=digest(workflow.params),
+            params_digest=digest(unspelt(workflow.params)),
             units=units.coupled,
         ).made_writable()
         resumption: Resumption | None = None

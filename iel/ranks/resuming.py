@@ -51,6 +51,7 @@ class Resumption:
             if ledger := read_ledger(Reader(folder, skim=True).read(), by_task=True):
                 self._carry.others += carry_over(ledger.account(), reuse.kept, reuse.kept_step)
         launched.number, launched.reused = past.launched.number + 1, len(self._carry.done)
+        launched.is_from_format_1 = past.launched.is_from_format_1
 
     def report(self) -> str:
         carry = self._carry

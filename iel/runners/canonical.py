@@ -13,11 +13,13 @@ from typing import Any
 
 from iel.workflow.pruning import Asha, Curve
 from iel.workflow.records import BufferArgument, LocalArgument
+from iel.workflow.spelling import Spelt
 from iel.workflow.template import Template
 
 # The tag of each of IEL's records, and the fields that count. A field that one gains later is not among them.
 RECORDS: dict[type, tuple[str, tuple[str, ...]]] = {
     Template: ("template", ("parts",)),
+    Spelt: ("spelt", ("value", "text")),
     BufferArgument: ("buffer", ("source", "remove", "put", "shape")),
     LocalArgument: ("local", ("count",)),
     Asha: ("asha", ("first", "factor")),

@@ -34,7 +34,7 @@ def _canonical(value: Any) -> str:
         return "{" + ",".join(sorted(map(_canonical, value.items()))) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_canonical, value)) + "]"
-    if record := RECORDS.get(type(value)):
+    if (record := RECORDS.get(type(value))) and record[0] in PREFIXES:
         return PREFIXES[record[0]] + _canonical([getattr(value, field) for field in record[1]])
     if isinstance(value, Struct):
         return type(value).__name__ + _canonical(astuple(value))

@@ -30,7 +30,12 @@ def read_scores(result: Any, objectives: Sequence[Objective]) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     """Python's own number for one of NumPy's or PyTorch's."""
-    return value.item() if getattr(value, "shape", None) == () else value
+    if getattr(value, "shape", None) != ():
+        return value
+    item = value.item()
+    return (
+        float(item) if hasattr(item, "dtype") and isinstance(item, Real) else item
+    )  # A long double stays one.
 
 
 def _is_number(value: Any) -> bool:

@@ -25,9 +25,9 @@ class Verdict(Struct):
     fewest_ranks: int | None = None
 
 
-def checked(path: Path, overrides: Mapping[str, Any]) -> Checked:
+def checked(path: Path, overrides: Mapping[str, Any], resumed: Path | None = None) -> Checked:
     with _checking:
-        return check(path, overrides)
+        return check(path, overrides, resumed)
 
 
 def judge(path: Path, overrides: Mapping[str, Any]) -> tuple[Verdict, Checked | None]:

@@ -120,7 +120,7 @@ def resume(folder: Path, order: Order) -> None:
     with blaming("run"):
         request = Request(Path(order.workflow), order.settings, folder, resume=True).completed()
         overrides = dict(map(read_setting, request.settings))
-        workflow = checked(existing(order.workflow, "run"), overrides).runnable({})
+        workflow = checked(existing(order.workflow, "run"), overrides, folder).runnable({})
         if (folder / submit.SCRIPT).exists():
             job = submit.send(submit.local_system(), folder / submit.SCRIPT, 1)
             _record(folder, Launch(VERSION, time(), order, job=job))

@@ -9,18 +9,30 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from iel.workflow.spelling import BY_TEXT, Spelt, unspelt
+
 MAX_POINTS = 100_000_000
 
 Point = dict[str, Any]
 
 
 def identity(value: Any) -> str:
-    """Equal for values that a user would call the same, such as 1 and 1.0, and different for 1 and "1"."""
-    if type(value) is int:
+    """Equal for the values that join, such as 1 and 1.0, and different for 1 and "1"."""
+    kind = type(value)
+    if kind is int:
         return str(value)
-    if type(value) is float and value.is_integer():
+    if kind is float and value.is_integer():
         return str(int(value))
-    return json.dumps(value, ensure_ascii=False, default=repr)
+    if kind is Spelt:
+        return value.mark or identity(value.value)
+    return json.dumps(value if kind is str else unspelt(value), ensure_ascii=False, default=repr)
+
+
+def spelling(value: Any) -> str:
+    """What an instance is known by: the value as it was typed, with text in quotes."""
+    if type(value) is Spelt:
+        return value.text or identity(value.value)
+    return identity(value)
 
 
 class Listed(Struct, frozen=True, tag="list", dict=True):
@@ -56,6 +68,8 @@ class Stepped(Struct, frozen=True, tag="range"):
         return units if self.decimals is None else units / 10**self.decimals
 
     def position(self, value: Any) -> int | None:
+        if type(value) is Spelt:
+            value = None if (mark := identity(value)).startswith(BY_TEXT) else json.loads(mark)
         ends = self[0], self[self.length - 1]
         if type(value) not in (int, float) or not min(ends) <= value <= max(ends):
             return None

@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from iel.workflow.records import Call, Given, Group, Library, Module, Search, Step, Workflow
-from iel.workflow.sweep import Point, identity
+from iel.workflow.spelling import unspelt
+from iel.workflow.sweep import Point, identity, spelling
 from iel.workflow.template import Text, fill_count, fill_text, names_in
 
 PRIVATE = "./"
@@ -17,6 +18,8 @@ PRIVATE = "./"
 CLOSED = "\1closed"
 NO_TUPLE = "\2"  # Begins words that stand in place of a tag, for a task that waits for something else.
 UNSAFE_IN_PATH = re.compile(r"[^A-Za-z0-9_.,=-]|^[.-]")
+
+BARE_TEXT = re.compile(r"(?!(true|false|null)$)[^\W\d][\w./-]*")
 
 
 class Key(Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -36,9 +39,9 @@ def instance_label(group: Group, instance: int) -> str:
 
 def _brief(value: Any) -> str:
     """Text goes without quotes unless it could be taken for another value."""
-    if isinstance(value, str) and re.fullmatch(r"(?!(true|false|null)$)[^\W\d][\w./-]*", value):
-        return value
-    return identity(value)
+    if isinstance(text := unspelt(value), str) and BARE_TEXT.fullmatch(text):
+        return text
+    return spelling(value)
 
 
 def task_id(groups: Sequence[Group], key: Key) -> str:
@@ -157,12 +160,17 @@ class Scope:
 
     @property
     def values(self) -> Point:
+        """Its `each` values and a trial's point, as a function gets them."""
+        plain: Point = unspelt(self._typed())
+        return plain
+
+    def _typed(self) -> Point:
         if self._values is None:
             self._values = own_values(self.workflow.groups, self.key, self.given)
         return self._values
 
     def __getitem__(self, name: str) -> Any:
-        if name in (values := self._values or self.values):
+        if name in (values := self._values or self._typed()):
             return values[name]
         match name:
             case "copy":

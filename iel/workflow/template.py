@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from iel.workflow.spelling import Spelt, unspelt
+
 # A name may be that of a table's column, with its unit, as in "Body Mass (g)".
 PLACEHOLDER = re.compile(r"\{\{ *([^\W\d](?:[\w. ()\[\]/%°-]*[\w)\]%])?) *\}\}")
 TASK_NAMES = ("copy", "iteration", "trial", "task_dir", "group_dir", "run_dir", "workflow_dir")
@@ -62,7 +64,10 @@ def bind(text: Text, constants: Mapping[str, Any]) -> Any:
 
 
 def fill(value: Any, names: Names) -> Any:
-    """A copy of `value` with every placeholder filled, so a task that changes it harms no other."""
+    """A copy of `value` with every placeholder filled, so a task that changes it harms no other.
+
+    A placeholder that stands alone gives its plain value, however that was spelt.
+    """
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -73,8 +78,10 @@ def fill(value: Any, names: Names) -> Any:
     if kind is Template:
         if (name := value.sole_name) is not None:
             found = names[name]
-            return found if type(found) in SCALARS else deepcopy(found)
+            return found if type(found) in SCALARS else deepcopy(unspelt(found))
         return fill_text(value, names)
+    if kind is Spelt:
+        return value.value
     if kind is list or kind is tuple:
         return kind(fill(item, names) for item in value)
     return value
@@ -99,9 +106,11 @@ def fill_count(count: Count, names: Names) -> int:
 
 
 def as_text(value: Any) -> str:
-    """How a value reads inside a longer text: as it would be typed in a workflow file."""
+    """How a value reads inside a longer text: as it was typed, or would be in a workflow file."""
+    if type(value) is Spelt:
+        return value.text or as_text(value.value)
     if isinstance(value, bool | list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(unspelt(value), ensure_ascii=False, default=str)
     return "" if value is None else str(value)
 
 

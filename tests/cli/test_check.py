@@ -54,7 +54,6 @@ def test_errors_go_to_stderr_and_with_json_to_stdout_too(check):
     [
         ("modules: {a: {}}", "has no kind"),
         ("modules: {a: {shell: a}, b: {shell: a}}\ngroups: {g: {order: [a]}}", '"b" is in no group'),
-        ("modules: {a: {shell: a, each: {x: [1]}}, b: {shell: a, each: {x: [2]}, after: [a]}}", "joins none"),
     ],
 )
 def test_likely_slips_are_warnings(check, text, warning):

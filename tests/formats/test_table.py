@@ -160,3 +160,49 @@ def test_any_text_gives_a_rectangle_or_an_input_error(read, text):
     except InputError:
         return
     assert [len(row) for row in table.rows] == [len(table.columns)] * len(table.lines)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "6.2,2.9,oak\n5.4,3.3,elm\n7.0,3.1,oak\n",
+        "6.2,2.9,ash\n5.4,3.3,elm\n7.0,3.1,oak\n",
+        "s1,900\ns2,3\ns3,4\n",
+        "ash,1,20,300\nelm,2,22,310\noak,1,21,290\n",
+        "ash,NA,3\nelm,2,4\noak,1,5\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_taken_for_names(read, text):
+    with pytest.raises(InputError, match=r"rows\.csv:1: .*column names"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,2019,2020\nChad,1500,1700\nPeru,80000,2100\n",
+        "gene,0.5,1.0,2.0\nabc,0.3,2.5,1.1\nxyz,1.9,0.2,0.7\n",
+        "0,1,label\n0.5,1.5,oak\n0.1,0.7,elm\n",
+        "mass,450\n1,440\n2,460\n",
+        "well,600\nA1,0.2\nA2,0.3\n",
+    ],
+)
+def test_names_may_be_numbers(read, text):
+    assert len(read(text).rows) == 2
+
+
+SAMPLES = "name,x,y\na,1,0.33\nb,2,0.33\nc,4,0.33\n"
+
+
+@pytest.mark.parametrize(
+    "last",
+    ["Total,7,1.00", "TOTAL:,,0.99", "Grand Total,9,", "sum,7,", "Total,,", ",7,0.99", "Average,2.33,"],
+)
+def test_a_row_of_totals_is_refused_at_its_line(read, last):
+    with pytest.raises(InputError, match=r"rows\.csv:5: this row sums up"):
+        read(f"{SAMPLES}{last}\n")
+
+
+@pytest.mark.parametrize("last", ["total,8,0.5", "Total,3,0.33", "d,7,0.99", "mean,5,0.33", ",5,0.99"])
+def test_a_row_that_only_resembles_totals_is_data(read, last):
+    assert len(read(f"{SAMPLES}{last}\n").rows) == 4

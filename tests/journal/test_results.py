@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iel.journal.records import Ended, decode, encode
-from iel.journal.results import MAX_BYTES, ResultError, read_result, record_result
+from iel.journal.results import MAX_BYTES, ResultError, read_result, read_value, record_result
 from iel.workflow.tasks import Key
 
 TEXT = st.text(st.characters(codec=None, exclude_categories=()), max_size=3)
@@ -76,3 +76,10 @@ def test_what_cannot_be_recorded_names_its_type():
 def test_a_result_over_the_limit_names_the_alternatives():
     with pytest.raises(ResultError, match=r"over the limit of 64 MiB.*iel\.tput"):
         record_result(np.zeros(MAX_BYTES + 1, "u1"))
+
+
+def test_a_long_double_is_shown_as_its_number_and_kept_exactly():
+    value = {"third": np.longdouble(1) / 3, "both": np.array([1 + 2j], np.clongdouble)}
+    shown, pickled = record_result(value)
+    assert read_value(shown) == {"third": 1 / 3, "both": ["(1+2j)"]}
+    assert read_value(shown, pickled)["third"] == value["third"]

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iel.workflow.errors import InputError, Problem
+from iel.workflow.spelling import spelt
 from iel.workflow.template import PLACEHOLDER
 
 MAX_DEPTH = 64
@@ -69,6 +70,15 @@ def plain(node: Node) -> Any:
     return [plain(item) for item in node.value] if isinstance(node.value, list) else node.value
 
 
+def typed(node: Node) -> Any:
+    """As `plain`, but each number keeps its spelling."""
+    if isinstance(node.value, dict):
+        return {item.key.value: typed(item) for item in node.value.values()}
+    return (
+        [typed(item) for item in node.value] if isinstance(node.value, list) else spelt(node.value, node.text)
+    )
+
+
 def native(value: Any) -> Any:
     """Python's own number or list for NumPy's, which a driver may give."""
     return value.tolist() if hasattr(value, "tolist") else value
@@ -117,9 +127,9 @@ def _without_tabs(text: str, width: int) -> str:
     return TABBED.sub(lambda indent: indent[0].expandtabs(width), text)
 
 
-def _parse_past_placeholders(text: str, typed: str, file: str, problems: list[Problem]) -> Node:
+def _parse_past_placeholders(text: str, unmended: str, file: str, problems: list[Problem]) -> Node:
     lines = text.split("\n")
-    shifts = [len(line) - len(original) for line, original in zip(lines, typed.split("\n"), strict=True)]
+    shifts = [len(line) - len(original) for line, original in zip(lines, unmended.split("\n"), strict=True)]
     while True:
         found = list(problems)
         builder = _Builder(file, found, shifts)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from iel.formats.workflow.document import Node, native, scalar
 from iel.workflow.errors import Problem, suggest
 from iel.workflow.limits import AMOUNT, COUNT, FLAG, GPUS, MEMORY, SECONDS, WHOLE, Rule
+from iel.workflow.spelling import Spelt, spelt, unspelt
 from iel.workflow.template import PLACEHOLDER, Template, Text, as_text, bind, parse
 
 __all__ = ["AMOUNT", "COUNT", "FLAG", "GPUS", "MEMORY", "SECONDS", "WHOLE", "Reader", "Rule", "Use", "shown"]
@@ -29,6 +30,7 @@ class Reader:
         self.folder = folder
         self.problems = problems
         self.warnings: list[Problem] = []
+        self.is_from_format_1 = False
         self.constants: dict[str, Any] = {}  # The parameters that are the same for every task.
         self.uses: list[Use] = []
         self.names_seen: set[str] = set()
@@ -44,6 +46,10 @@ class Reader:
 
     def warn(self, node: Node, message: str) -> None:
         self.warnings.append(self.problem(node, message))
+
+    def doubt(self, node: Node, message: str) -> None:
+        """Refuses what format 1 only warned of, unless a run in that format is to go on as it began."""
+        (self.warn if self.is_from_format_1 else self.fail)(node, message)
 
     def mapping(self, node: Node | None, what: str) -> dict[str, Node]:
         if node is None or node.value is None:
@@ -109,13 +115,17 @@ class Reader:
 
     def value(self, node: Node | None) -> Any:
         """Any data, with placeholders at any depth."""
+        return unspelt(self.typed(node))
+
+    def typed(self, node: Node | None) -> Any:
+        """The same, with each number's spelling."""
         if node is None:
             return None
         if isinstance(node.value, dict):
-            return {self._key(item): self.value(item) for item in node.value.values()}
+            return {self._key(item): self.typed(item) for item in node.value.values()}
         if isinstance(node.value, list):
-            return [self.value(item) for item in node.value]
-        return self.scan(node.value, node) if isinstance(node.value, str) else node.value
+            return [self.typed(item) for item in node.value]
+        return self.scan(node.value, node) if isinstance(node.value, str) else spelt(node.value, node.text)
 
     def _key(self, item: Node) -> Any:
         assert item.key is not None
@@ -144,7 +154,7 @@ class Reader:
         if node is None:
             return default
         value = self.scan(node.value, node, rule) if isinstance(node.value, str) else node.value
-        value = scalar(value) if node.quoted and value is node.value else native(value)
+        value = scalar(value) if node.quoted and value is node.value else native(unspelt(value))
         if isinstance(value, Template) and value.sole_name:
             return value
         if (converted := rule.convert(value)) is None:
@@ -168,6 +178,8 @@ class Reader:
 
 
 def _nodes(value: Any, place: Node) -> Node:
+    if type(value) is Spelt:
+        return Node(value.value, place.line, place.column, value.text, path=place.path)
     value = native(value)
     if isinstance(value, list):
         value = [_nodes(item, place) for item in value]

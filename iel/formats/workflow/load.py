@@ -1,6 +1,7 @@
 """From a file or a dict to a checked workflow."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import MEMORY, WHOLE, Reader, Use, shown
 from iel.formats.workflow.files import FileCheck
 from iel.formats.workflow.groups import Draft, read_groups
+from iel.formats.workflow.matching import EarlierRun, Respelling, with_marks
 from iel.formats.workflow.meters import read_meters
 from iel.formats.workflow.modules import GROUP_KEYS, KEYS, KEYS_OF_KIND, read_module
 from iel.formats.workflow.placeholders import PlaceholderCheck
@@ -24,6 +26,7 @@ from iel.workflow.policy import Policy
 from iel.workflow.records import Group, Kernel, Module, Variants, Workflow
 from iel.workflow.rules import Rule
 from iel.workflow.space import Sampling, Space
+from iel.workflow.spelling import spelt, unspelt
 from iel.workflow.template import SCALARS, TASK_NAMES
 from iel.workflow.text import read_text
 
@@ -54,7 +57,9 @@ class Loaded(Struct):
     group_nodes: list[Node]
 
 
-def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Loaded:
+def load(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], earlier: EarlierRun | None = None
+) -> Loaded:
     """Raises InputError only where nothing more can be read."""
     problems: list[Problem] = []
     if isinstance(source, Path):
@@ -62,7 +67,8 @@ def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Load
         reader = Reader(str(source), source.absolute().parent, problems)
     else:
         root, reader = document.from_python(source), Reader(None, Path.cwd(), problems)
-    return _Loading(reader, source if isinstance(source, Path) else None).run(root, overrides)
+    reader.is_from_format_1 = earlier is not None and earlier.is_from_format_1
+    return _Loading(reader, source if isinstance(source, Path) else None, earlier).run(root, overrides)
 
 
 def read_setting(text: str) -> tuple[str, Any]:
@@ -79,12 +85,13 @@ def read_setting(text: str) -> tuple[str, Any]:
             node = document.parse(value, "--set", problems)
         except (InputError, UnicodeError):
             return name, value
-        return name, value if problems else document.plain(node)
-    return name, document.scalar(value) if value else ""
+        return name, value if problems else document.typed(node)
+    return name, spelt(document.scalar(value), value) if value else ""
 
 
 class _Loading:
-    def __init__(self, reader: Reader, file: Path | None) -> None:
+    def __init__(self, reader: Reader, file: Path | None, earlier: EarlierRun | None) -> None:
+        self.respelling = None if earlier is None else Respelling(earlier)
         self.reader = reader
         self.file = file
         self.sweeps = SweepReader(reader)
@@ -101,7 +108,8 @@ class _Loading:
             )
             raise InputError(reader.problem(top["version"], message))
         declared = self._read_params(top.get("params"))
-        reader.constants = self.params = declared | dict(overrides)
+        params = declared | dict(overrides)
+        reader.constants = self.params = self.respelling.params(params) if self.respelling else params
         reader.declare(self.params)
         servers = reader.constant(top.get("tuple_servers"), "`tuple_servers`", WHOLE, 0)
         name = (
@@ -146,7 +154,7 @@ class _Loading:
                 unbound[key] = self._unbound(modules[key], samplings[key])
             seen.update(reader.names_seen)
             reader.names_seen = seen
-        groups = read_groups(reader, drafts, modules, self.params)
+        groups = read_groups(reader, drafts, modules, unspelt(self.params))
         check_references(reader, modules, groups, self.fields)
         self._check_modules(modules, groups, drafts, nodes)
         rules: tuple[Rule, ...] = ()
@@ -169,7 +177,7 @@ class _Loading:
             self.file,
             self.params,
             used,
-            groups,
+            with_marks(self._as_in_earlier_run(groups, modules)),
             policy,
             memory,
             servers,
@@ -182,11 +190,27 @@ class _Loading:
         names = {key: node.key or node for key, node in nodes.items()}
         return Loaded(workflow, reader, self.fields, names, [draft.node for draft in drafts])
 
+    def _as_in_earlier_run(self, groups: Sequence[Group], modules: Mapping[str, Module]) -> Sequence[Group]:
+        if self.respelling is None:
+            return groups
+        groups = self.respelling.groups(
+            groups, lambda group: all(modules[step.module].is_program for step in group.steps)
+        )
+        if kept := self.respelling.kept:
+            examples = ", ".join(
+                f'{name} {typed} is "{old}"' for name, (typed, old) in islice(kept.items(), 5)
+            )
+            message = (
+                f"this run keeps the spelling that its files have: {examples}. A new run has all as typed."
+            )
+            self.reader.warnings.append(Problem(message, self.reader.file))
+        return groups
+
     def _unbound(self, module: Module, sampling: Sampling) -> Module:
         """Read again with its scalar parameters as placeholders, unless one stands where none may."""
         reader = Reader(None, self.reader.folder, [])
         reader.constants = {
-            key: value for key, value in self.reader.constants.items() if type(value) not in SCALARS
+            key: value for key, value in self.reader.constants.items() if type(unspelt(value)) not in SCALARS
         }
         found = read_module(reader, module.name, self.fields[module.name], sampling)
         return module if reader.problems else found
@@ -205,7 +229,7 @@ class _Loading:
             self.reader.fail(
                 params[name].key or params[name], f"{{{{{name}}}}} is built in. Rename this parameter."
             )
-        return {name: document.plain(item) for name, item in params.items()}
+        return {name: document.typed(item) for name, item in params.items()}
 
     def _draft_groups(self, section: Node | None, modules: dict[str, Node]) -> list[Draft]:
         reader = self.reader
@@ -233,7 +257,10 @@ class _Loading:
         nodes = nodes or modules
         return [
             Draft(
-                name, nodes[name].key or nodes[name], fields, self.sweeps.read(fields.get("each"), "`each`")
+                name,
+                nodes[name].key or nodes[name],
+                fields,
+                self.sweeps.read(fields.get("each"), "`each`", as_typed=True),
             )
             for name, fields in found.items()
         ]

@@ -6,6 +6,7 @@ from typing import Any
 from iel.formats.workflow.fields import Reader, Use
 from iel.workflow.errors import suggest
 from iel.workflow.space import Space, conditional_keys
+from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import Sweep
 from iel.workflow.template import TASK_NAMES
 
@@ -45,6 +46,6 @@ class PlaceholderCheck:
                     return "has no value where its `when` does not hold. Give it one under `params`."
                 values = [*values, self._params[use.name]]
             for value in values:
-                if use.rule.convert(value) is None:
+                if use.rule.convert(unspelt(value)) is None:
                     return f'is {value!r} in group "{group}". Give {use.rule.wanted}.'
         return None

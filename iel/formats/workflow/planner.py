@@ -7,6 +7,7 @@ from iel.formats.workflow.document import Node, from_python
 from iel.formats.workflow.fields import AMOUNT, SECONDS, WHOLE, Reader
 from iel.workflow.errors import InputError, suggest
 from iel.workflow.policy import NSGA2_RANGES, Combine, Policy, check_policy
+from iel.workflow.spelling import unspelt
 
 PLANNER_KEYS = (
     "minimize",
@@ -59,7 +60,10 @@ def _take_settings(reader: Reader) -> dict[str, Node]:
     found = {}
     for name in [name for name in reader.constants if name.startswith(SETTING)]:
         reader.names_seen.add(name)
-        key, node = name.removeprefix(SETTING), from_python(reader.constants.pop(name), f"--set {name}")
+        key, node = (
+            name.removeprefix(SETTING),
+            from_python(unspelt(reader.constants.pop(name)), f"--set {name}"),
+        )
         if key not in PLANNER_KEYS:
             reader.fail(node, f'`planner` has no key "{key}". {suggest(key, PLANNER_KEYS)}')
         elif node.value is not None:

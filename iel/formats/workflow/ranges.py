@@ -52,7 +52,9 @@ def read_sampled_range(reader: Reader, node: Node, key: str) -> Axis | None:
         if given.step is not None or given.count is not None:
             return _discrete(given, MAX_SAMPLED)
         if given.has_integer_ends and (given.first, given.last) == (0, 1):
-            reader.warn(node, f'"{key}" will only be 0 or 1. For the numbers between, write `to: 1.0`.')
+            reader.doubt(
+                node, f'"{key}" would only be 0 or 1. Write `to: 1.0` for the numbers between, or [0, 1].'
+            )
         return _continuous(given)
     except _Refused as fault:
         reader.fail(node, f'the range of "{key}" {fault}.')

@@ -13,6 +13,7 @@ from iel.workflow.errors import suggest
 from iel.workflow.families import MAX_BRANCHES, Axis, Dimension, Interval, TooTangled, factors_of, reachable
 from iel.workflow.pruning import Asha, Curve, Pruning
 from iel.workflow.space import Branched, Drawn, Sampling, Shuffled, Space
+from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Rows, identity
 from iel.workflow.template import as_text, bind, parse
 
@@ -160,7 +161,7 @@ def _positions(reader: Reader, node: Node, parent: str, axis: Axis) -> tuple[int
         if item.text is not None and isinstance(value, str):
             text = parse(value)
             reader.names_seen.update(getattr(text, "names", ()))
-            value = native(bind(text, reader.constants))
+            value = native(unspelt(bind(text, reader.constants)))
         if (position := axis.position(value)) is not None:
             positions.add(position)
             continue

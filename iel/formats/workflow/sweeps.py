@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from iel.formats.workflow.document import Node, native
 from iel.formats.workflow.fields import Reader
 from iel.formats.workflow.ranges import read_range
-from iel.workflow.errors import InputError, Problem
-from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Point, Rows, Stepped, Sweep, identity
-from iel.workflow.template import SCALARS, TASK_NAMES, Template, fill
+from iel.workflow.errors import InputError, Problem, suggest
+from iel.workflow.spelling import Spelt, unspelt
+from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Point, Rows, Stepped, Sweep, spelling
+from iel.workflow.template import TASK_NAMES, Template, fill, names_in
 
 if TYPE_CHECKING:
     from iel.formats.table import Table
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 # A sweep may well count its own trials or iterations, but IEL relies on the other names.
 RESERVED = frozenset(TASK_NAMES) - {"trial", "iteration"}
 CELLS_EXAMINED = 10_000
+LONGEST_WHOLE = 1e16  # From here on, Python writes a float with an exponent.
+LONGEST_SPELT_RANGE = 100_000
+SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})
 REPEATED = (
     "An instance or a trial is known by its values, so add a key that tells them apart, or use `copies`."
 )
@@ -34,19 +38,22 @@ class _Literal(dict[str, Any]):
 class SweepReader:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
-        self._tables: dict[Path, Rows | None] = {}
+        self._tables: dict[tuple[Path, bool], Rows | None] = {}
         self.unreadable: set[int] = set()  # The ids of sweeps whose keys are not known.
 
-    def read(self, node: Node | None, what: str) -> Sweep:
+    def read(self, node: Node | None, what: str, as_typed: bool = False) -> Sweep:
+        """With `as_typed` the values keep their spelling."""
         reader = self.reader
         if node is None:
             return Grid()
         node = reader.expanded(node)
         sweep: Sweep | None = None
         if isinstance(node.value, dict):
-            sweep = Grid({key: self.axis(reader.expanded(item), key) for key, item in node.value.items()})
+            sweep = Grid(
+                {key: self.axis(reader.expanded(item), key, as_typed) for key, item in node.value.items()}
+            )
         elif isinstance(node.value, str):
-            sweep = self._table(node, reader.folder / reader.name(node, what))
+            sweep = self._table(node, reader.folder / reader.name(node, what), as_typed)
         else:
             reader.fail(node, f"{what} must be a mapping such as {{x: [1, 2]}}, or the path of a CSV file.")
         if sweep is not None and sweep.size > MAX_POINTS:
@@ -66,24 +73,24 @@ class SweepReader:
             place = node.value[key].key if isinstance(node.value, dict) else node
             self.reader.fail(place, f"{{{{{key}}}}} is built in. Rename this key of {what}.")
 
-    def axis(self, node: Node, key: str) -> Listed | Stepped:
+    def axis(self, node: Node, key: str, as_typed: bool = False) -> Listed | Stepped:
         """After a problem, one value that stands in."""
         reader = self.reader
         if not isinstance(node.value, dict):
-            axis: Listed | Stepped | None = self._list(node, key)
+            axis: Listed | Stepped | None = self._list(node, key, as_typed)
         elif "when" in node.value:
             reader.fail(node.value["when"].key, "only the `space` of a search can have `when`. Remove it.")
             axis = None
         elif "values" in node.value:
             reader.keyed(node, f'the list of "{key}"', ("values",))
-            axis = self._list(reader.expanded(node.value["values"]), key)
+            axis = self._list(reader.expanded(node.value["values"]), key, as_typed)
         elif "glob" in node.value:
             axis = self._glob(reader.keyed(node, f'the glob of "{key}"', ("glob",)).get("glob", node))
         else:
             axis = read_range(reader, node, key)
-        return axis or Listed([1])
+        return _readable(axis) if axis and as_typed else axis or Listed([1])
 
-    def _list(self, node: Node, key: str) -> Listed | None:
+    def _list(self, node: Node, key: str, as_typed: bool) -> Listed | None:
         reader = self.reader
         if node.value is None or node.value == []:
             reader.fail(node, f'"{key}" has no values. Give a list, a range or a glob.')
@@ -91,14 +98,19 @@ class SweepReader:
         used = len(reader.uses)
         values: dict[str, Any] = {}
         for item in reader.items(node):
-            value = native(reader.value(item))
+            value = native(reader.typed(item) if as_typed else reader.value(item))
             if item is node and isinstance(value, Template):
                 reader.name(node, f'"{key}"')
-            value = value if type(value) in SCALARS else fill(value, _Literal())
-            if values.setdefault(identity(value), (item, value))[0] is not item:
-                reader.fail(item, f'"{key}" has the value {identity(value)} twice. {REPEATED}')
+            value = fill(value, _Literal()) if any(names_in(value)) else value
+            if values.setdefault(spelling(value), (item, value))[0] is not item:
+                reader.fail(item, f'"{key}" has the value {spelling(value)} twice. {REPEATED}')
         for use in reader.uses[used:]:
-            reader.warn(use.node, f"{{{{{use.name}}}}} is not a parameter, so it stays text.")
+            remedy = suggest(use.name, reader.constants) if reader.constants else "Add it to `params`."
+            reader.doubt(
+                use.node,
+                f'the values of "{key}" can only use parameters, and {{{{{use.name}}}}} is none. {remedy} '
+                "Text that is to keep its braces goes in a parameter.",
+            )
         del reader.uses[used:]
         return Listed([value for _, value in values.values()])
 
@@ -114,12 +126,12 @@ class SweepReader:
             reader.fail(node, f"the name {odd!a} is not UTF-8. Rename the file.")
         return Listed(paths)
 
-    def _table(self, node: Node, path: Path) -> Rows | None:
-        if path not in self._tables:
-            self._tables[path] = self._read_table(node, path)
-        return self._tables[path]
+    def _table(self, node: Node, path: Path, as_typed: bool) -> Rows | None:
+        if (path, as_typed) not in self._tables:
+            self._tables[path, as_typed] = self._read_table(node, path, as_typed)
+        return self._tables[path, as_typed]
 
-    def _read_table(self, node: Node, path: Path) -> Rows | None:
+    def _read_table(self, node: Node, path: Path, as_typed: bool) -> Rows | None:
         from iel.formats.table import read_table
 
         reader = self.reader
@@ -127,7 +139,7 @@ class SweepReader:
             reader.fail(node, f"the table {path} does not exist. Paths are relative to the workflow file.")
             return None
         try:
-            table = read_table(path)
+            table = read_table(path, as_typed)
         except InputError as error:
             reader.problems += error.problems
             return None
@@ -139,16 +151,43 @@ class SweepReader:
             if first_lines.setdefault(row, line) != line:
                 reader.fail(node, f"lines {first_lines[row]} and {line} of {path} are the same. {REPEATED}")
                 break
+        for line, message in _faulty_cells(table):
+            reader.doubt(Node(None, line, file=str(path)), message)
         reader.warnings += (Problem(message, str(path), line) for line, message in _oddities(table))
         return Rows(table.columns, table.rows)
 
 
+def _readable(axis: Listed | Stepped) -> Listed | Stepped:
+    """An id would otherwise have every digit of a large float that was worked out, or that a driver gave."""
+
+    def is_large(value: Any) -> bool:
+        return type(value) is float and abs(value) >= LONGEST_WHOLE and value.is_integer()
+
+    if isinstance(axis, Stepped):
+        if len(axis) > LONGEST_SPELT_RANGE or not (is_large(axis[0]) or is_large(axis[len(axis) - 1])):
+            return axis
+        axis = Listed([axis[position] for position in range(len(axis))])
+    return Listed([Spelt(value, repr(value)) if is_large(value) else value for value in axis.values])
+
+
+def _faulty_cells(table: "Table") -> Iterator[tuple[int, str]]:
+    """The first cell of each column in which a spreadsheet has written that it has no value to give."""
+    for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
+        if faults := SPREADSHEET_ERRORS.intersection(cells):
+            row = min(map(cells.index, faults))
+            yield (
+                table.lines[row],
+                f'"{name}" is {cells[row]}, a spreadsheet\'s error. Mend or empty the cell.',
+            )
+
+
 def _oddities(table: "Table") -> Iterator[tuple[int, str]]:
-    """The first cell of each column that would quietly give an instance a value that nobody meant."""
+    """The first cell of each column that is valid, and will be as typed, but may be a slip."""
     from iel.formats.table_cells import looks_numeric
+    from iel.formats.table_slips import TOTALS
 
     for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
-        kinds = set(map(type, cells))
+        kinds = {type(unspelt(cell)) for cell in set(cells)}
         if kinds & {int, float} and None in cells:
             yield table.lines[cells.index(None)], f'"{name}" has no number here, so it will be left empty.'
         elif str in kinds:
@@ -159,14 +198,14 @@ def _oddities(table: "Table") -> Iterator[tuple[int, str]]:
                     f'"{words[0]}" is no number, so all of "{name}" is text. Correct it if that is a slip.'
                 )
                 yield table.lines[cells.index(words[0])], message
-    if str(table.rows[-1][0]).lower().rstrip(":") in ("total", "totals", "sum"):
-        yield table.lines[-1], "this row will run like any other. Delete it if it holds totals."
+    if TOTALS.fullmatch(str(table.rows[-1][0])):
+        yield table.lines[-1], "this row does not add up the others, so it will run like them."
 
 
 def read_rows(path: Path) -> list[Point]:
     from iel.formats.table import read_table
 
-    table = read_table(path)
+    table = read_table(path, as_typed=True)
     if not table.rows:
         raise InputError(Problem("has no rows. Add one for each task.", str(path)))
     return [dict(zip(table.columns, row, strict=True)) for row in table.rows]

@@ -19,6 +19,7 @@ from iel.transport.messages import Reply, Submit
 from iel.workflow import clock
 from iel.workflow.errors import suggest
 from iel.workflow.records import Priority
+from iel.workflow.spelling import revived
 from iel.workflow.sweep import Point
 from iel.workflow.tasks import Key, task_id
 
@@ -95,7 +96,7 @@ class Submissions:
         for path, addition in inbox.pending(self._run.folder):
             try:
                 for values in addition.tasks:
-                    self._check(addition.module, msgspec.json.decode(values, type=Point))
+                    self._check(addition.module, revived(msgspec.json.decode(values, type=Point)))
             except (ValueError, msgspec.DecodeError) as error:
                 inbox.answer(path, inbox.Answer(error=str(error)))
                 continue

@@ -55,7 +55,7 @@ MISTAKES = {
     "modules: {m: {each: ^[1, 2]}}": "{x: [1, 2]}",
     "modules: {m: {each: ^absent.csv}}": "does not exist",
     "modules: {m: {each: {x: ^[]}}}": "has no values",
-    "modules: {m: {each: {x: [1, ^1.0]}}}": "twice",
+    "modules: {m: {each: {x: [1.0, ^1.0]}}}": "twice",
     "modules: {m: {each: {x: ^{from: 1}}}}": "both `from` and `to`",
     "modules: {m: {each: {x: ^{from: 2, to: 1}}}}": "is empty",
     "modules: {m: {each: {x: ^{from: 1, to: 2, step: 0}}}}": "is empty",

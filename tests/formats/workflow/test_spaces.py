@@ -80,9 +80,9 @@ def test_a_plain_grid_and_a_table_stay_as_they_are(reader, tmp_path):
     assert "rows of a table" in str(*reader.problems)
 
 
-def test_a_range_of_only_0_and_1_is_queried(reader):
-    assert len(points(reader, RANDOM + "space: {dropout: {from: 0, to: 1}}")) == 2
-    assert "to: 1.0" in str(*reader.warnings)
+def test_a_range_of_only_0_and_1_is_refused(reader):
+    search(reader, RANDOM + "space: {dropout: {from: 0, to: 1}}")
+    assert "to: 1.0" in str(*reader.problems)
 
 
 @pytest.mark.parametrize(

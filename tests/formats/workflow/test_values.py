@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from iel.operations.check import check
+from iel.workflow.spelling import unspelt
 from iel.workflow.template import fill
 
 
 def points(workflow):
     each = workflow.groups[0].each
-    return [each.point(number) for number in range(each.size)]
+    return [unspelt(each.point(number)) for number in range(each.size)]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,12 @@ def test_a_table_gives_an_instance_per_row(read):
 
 @pytest.mark.parametrize(
     ("table", "message"),
-    [("a,b\n1,2\n3,4\n1,2\n", "lines 2 and 4"), ("a,b\n", "no rows"), ("a,run_dir\n1,x\n", "Rename")],
+    [
+        ("a,b\n1,2\n3,4\n1,2\n", "lines 2 and 4"),
+        ("a,b\n", "no rows"),
+        ("a,run_dir\n1,x\n", "Rename"),
+        ("a\n1\n#DIV/0!\n", 'rows.csv:3: "a" is #DIV/0!'),
+    ],
 )
 def test_a_table_that_cannot_name_its_instances_is_refused(errors, table, message):
     Path("rows.csv").write_text(table)
@@ -68,12 +74,17 @@ def test_a_column_that_cannot_be_a_placeholder_is_not_silently_left_unfilled(err
 
 @pytest.mark.parametrize(
     ("last_row", "warning"),
-    [("c,n/a", '"mass" has no number'), ("c,#DIV/0!", 'all of "mass" is text'), ("Total,3", "holds totals")],
+    [("c,", '"mass" has no number'), ("c,heavy", 'all of "mass" is text'), ("total,7", "will run like them")],
 )
 def test_a_row_that_looks_like_a_slip_gets_a_warning(tmp_path, last_row, warning):
     (tmp_path / "rows.csv").write_text(f"name,mass\na,1\nb,2\n{last_row}\n")
     (found,) = check({"modules": {"m": {"each": tmp_path / "rows.csv"}}}, {}).warnings
     assert found.line == 4 and warning in found.message
+
+
+def test_a_value_cannot_have_a_placeholder_that_is_no_parameter(errors):
+    (line,) = errors("params: {size: 1}\nmodules: {m: {each: {x: ['a{{sise}}']}}}")
+    assert '{{sise}} is none. Did you mean "size"?' in line
 
 
 def test_set_overrides_a_parameter_wherever_it_stands(read):

@@ -8,6 +8,7 @@ import pytest
 from iel.formats.workflow.load import MAX_BYTES, read_setting
 from iel.operations.check import check
 from iel.workflow.errors import InputError
+from iel.workflow.spelling import unspelt
 
 MODULES = "\nmodules: {m: {command: hostname}}\n"
 CLEAN = "name: café\nmodules:\n  m:\n    shell: |\n      echo é\n      echo b\n"
@@ -23,12 +24,12 @@ CLEAN = "name: café\nmodules:\n  m:\n    shell: |\n      echo é\n      echo b\
 )
 def test_scalars_have_their_yaml_1_2_meanings_in_the_file_and_in_set(read, typed, value):
     for found in (read(f"params:\n  x: {typed}{MODULES}").params["x"], read_setting(f"x={typed}")[1]):
-        assert found == value and type(found) is type(value)
+        assert repr(unspelt(found)) == repr(value)
 
 
 def test_tags_are_obeyed(read):
     params = read(f"params: {{a: !!str 1, b: !!float 1, c: !!int '2'}}{MODULES}").params
-    assert repr(params) == repr({"a": "1", "b": 1.0, "c": 2})
+    assert repr(unspelt(params)) == repr({"a": "1", "b": 1.0, "c": 2})
 
 
 @pytest.mark.parametrize(
