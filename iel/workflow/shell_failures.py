@@ -151,7 +151,7 @@ def checks_for(syntax: Syntax) -> Checks:
 
 def own_jobs(syntax: Syntax) -> list[Span]:
     """The jobs that end with the task. One that `setsid` starts has been sent away on purpose."""
-    return [job for job in syntax.jobs if not re.match(r"(nohup\s+)?setsid\s", syntax.text(job))]
+    return [job for job in syntax.jobs if not re.search(r"\bsetsid\s", syntax.text(job))]
 
 
 def abandoned_job(syntax: Syntax) -> int | None:
