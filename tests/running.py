@@ -71,6 +71,11 @@ class Project:
         path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return path
 
+    def installed(self):
+        """The variables under which the files in its site-packages are installed libraries."""
+        folders = [str(self.folder / "site-packages"), os.environ.get("PYTHONPATH")]
+        return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
     def spawn(self, words, env=None):
         process = subprocess.Popen(
             [str(word) for word in words],

@@ -6,7 +6,7 @@ Each function is given its module once a task has imported that. Nothing here im
 import os
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from operator import attrgetter
 from typing import Any
 
@@ -134,6 +134,19 @@ def _joblib(joblib: Any) -> Settings:
     return {"backend": contents(joblib._backend, "__dict__")}
 
 
+def _mpi_pool(pool: Any) -> Settings:
+    """Its workers are started by the launcher, which knows nothing of the task. It has no settings."""
+    start = pool.MPIPoolExecutor.__init__
+
+    @wraps(start)
+    def start_in_task(*arguments: Any, **options: Any) -> None:
+        path, env = [*options.pop("path", ()), *sys.path], os.environ | dict(options.pop("env", ()))
+        start(*arguments, **{"path": path, "env": env, "wdir": os.getcwd()} | options)
+
+    pool.MPIPoolExecutor.__init__ = start_in_task
+    return {}
+
+
 LIBRARIES: dict[str, Callable[[Any], Settings]] = {
     "asyncio.events": lambda events: {"loop": attribute(events, "_event_loop_policy")},
     "csv": lambda csv: {"limit": Setting(csv.field_size_limit, csv.field_size_limit, "field_size_limit")},
@@ -149,6 +162,7 @@ LIBRARIES: dict[str, Callable[[Any], Settings]] = {
     "joblib.parallel": _joblib,
     "matplotlib": _matplotlib,
     "matplotlib._pylab_helpers": lambda helpers: {"figures": contents(helpers.Gcf, "figs")},
+    "mpi4py.futures.pool": _mpi_pool,
     "mpmath": lambda mpmath: {"precision": attribute(mpmath.mp, "prec")},
     "numpy": _numpy,
     "numpy.random": lambda random: {"random": generators.of_numpy(random)},

@@ -21,7 +21,7 @@ from iel.runners.state.code import names_reached
 from iel.runners.state.native import reset_processor_modes
 from iel.runners.state.open_files import OpenFiles
 from iel.runners.state.strays import Strays, end_threads
-from iel.runners.state.streams import Streams, flush_original_streams, reset_c_streams
+from iel.runners.state.streams import Streams, flush_original_streams, reset_descriptors
 from iel.workflow.records import Workflow
 
 SHORT_SECONDS = 0.002
@@ -50,7 +50,7 @@ class TaskProcess:
         self._last: str | None = None  # The target whose calls have had only the quick reset.
         self._is_dirty = False
         self._began = 0.0
-        reset_c_streams()
+        reset_descriptors(self._descriptors)
 
     def prepare_for(self, target: str | None) -> None:
         """Comes before a task's own variables and folder are set. None stands for any other task."""
@@ -120,9 +120,7 @@ class TaskProcess:
 
     def _restore(self) -> bool:
         flush_original_streams()
-        reset_c_streams()
-        for number, saved in enumerate(self._descriptors):
-            os.dup2(saved, number)
+        reset_descriptors(self._descriptors)
         was_untidy = self.baseline.restore(self.baseline.values)
         self._streams.reopen_if_changed()
         reset_processor_modes()

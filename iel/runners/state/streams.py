@@ -2,10 +2,11 @@
 
 import ctypes
 import io
+import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
 
 from iel.runners.state.baseline import Baseline
 from iel.runners.state.settings import libc
@@ -52,14 +53,18 @@ class Streams:
         self._open()
 
 
-def reset_c_streams() -> None:
-    """Lines are written at once, so that what C code printed is in the log if the process then crashes."""
+def reset_descriptors(descriptors: Sequence[int]) -> None:
+    """Make the standard ones copies of these. C writes each line at once, so a crash loses none."""
     libc.fflush(None)
+    for number, saved in enumerate(descriptors):
+        os.dup2(saved, number)
     for number, (name, buffering) in enumerate(zip(NAMES, (None, LINE_BUFFERED, UNBUFFERED), strict=True)):
         with suppress(ValueError, AttributeError):  # These names are the GNU C library's.
             stream = ctypes.c_void_p.in_dll(libc, name)
-            if libc.fileno(stream) != number:  # It was closed.
-                stream.value = _fdopen(number, b"w" if number else b"r")
+            if libc.fileno(stream) < 0:  # It was closed. It gets the lowest descriptor that is free.
+                os.close(number)
+                libc.freopen(os.fsencode(os.devnull), b"w" if number else b"r", stream)
+                os.dup2(descriptors[number], number)
             libc.clearerr(stream)
             libc["__fpurge"](stream) if buffering is None else libc.setvbuf(stream, None, buffering, 0)
 
@@ -70,6 +75,3 @@ def flush_original_streams() -> None:
         if isinstance(stream, io.TextIOWrapper):
             with suppress(OSError, ValueError):
                 stream.flush()
-
-
-_fdopen: Any = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)(("fdopen", libc))

@@ -1,0 +1,120 @@
+"""A library's function finds the C, Fortran and MPI runtimes as a program does, and leaves them as one does."""
+
+import pytest
+
+from tests.compiling import MPICC, build
+
+C = r"""
+#include <fenv.h>
+#include <iel.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <sys/wait.h>
+
+int step(int n) { return n + 1; } /* The C library has one too. */
+
+int look(void) {
+    int status;
+    IEL_result("step", step(1));
+    IEL_result("draw", rand());
+    IEL_result("nearest", fegetround() == FE_TONEAREST);
+    IEL_result("variable", getenv("MESS") != NULL);
+    fesetround(FE_UPWARD);
+    setenv("MESS", "1", 1);
+    fclose(stdin);
+    if (!fork()) return 7;
+    wait(&status);
+    IEL_result("fork", WEXITSTATUS(status));
+    return 0;
+}
+"""
+
+
+def test_a_c_function_starts_as_a_program_does(project):
+    build("cc", project.folder / "libc1.so", project.write("c.c", C), "-lm")
+    project.run(
+        "modules: {a: {library: libc1.so:look, copies: 2}, b: {library: libc1.so:look, isolate: true}}",
+        ranks=2,
+    )
+    expected = {"step": 2, "draw": 1804289383, "nearest": 1, "variable": 0, "fork": 7}
+    assert [task["result"] for task in project.tasks().values()] == [expected] * 3
+
+
+MPI = r"""
+#include <mpi.h>
+#include <iel.h>
+
+static int rank_of(MPI_Comm comm) { int rank; MPI_Comm_rank(comm, &rank); return rank; }
+
+int returns(void) {
+    int value = 0;
+    MPI_Send(&value, 1, MPI_INT, 9, 0, IEL_comm());
+    return 0;
+}
+
+int handles(void) {
+    MPI_Comm_set_errhandler(IEL_comm(), MPI_ERRORS_RETURN);
+    return returns();
+}
+
+int waits(void) {
+    int value = 0;
+    if (rank_of(IEL_comm()) == 0) returns();
+    MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, IEL_comm(), MPI_STATUS_IGNORE);
+    return 0;
+}
+"""
+
+
+def test_a_failed_mpi_call_fails_its_task_unless_the_code_asks_for_errors(project):
+    build(MPICC, project.folder / "libmpi1.so", project.write("c.c", MPI))
+    project.run(
+        """
+        modules:
+          returns: {library: libmpi1.so:returns, size: 2}
+          isolated: {library: libmpi1.so:returns, isolate: true, after: [returns]}
+          handles: {library: libmpi1.so:handles, size: 2, after: [isolated]}
+          waits: {library: libmpi1.so:waits, size: 2, after: [handles]}
+        """,
+        exits=1,
+    )
+    tasks = project.tasks()
+    assert tasks.pop("handles")["state"] == "done"
+    assert [task["error"].startswith("one of its MPI calls failed") for task in tasks.values()] == [True] * 3
+
+
+FORTRAN = """
+integer function leave_open() bind(c)
+  use iel
+  integer :: unit, k
+  k = IEL_arg_int("k")
+  open (10, file="numbered.txt")
+  open (newunit=unit, file="new.txt")
+  write (10, "(i0)") k
+  write (unit, "(i0)") k
+  write (11, "(i0)") k
+  print "(a, i0)", "printed ", k
+  open (6, file="six.txt")
+  print "(i0)", k
+  leave_open = 0
+end function
+"""
+
+
+@pytest.mark.cluster
+def test_fortran_units_are_closed_with_their_task(project):
+    build("gfortran", project.folder / "libf.so", project.write("f.f90", FORTRAN))
+    project.run(
+        """
+        modules:
+          write: {library: libf.so:leave_open, cwd: "{{k}}"}
+          read: {command: [cat, numbered.txt, new.txt, fort.11, six.txt], cwd: "{{k}}", stdout: seen}
+        groups:
+          g: {order: [write, read], each: {k: [1, 2, 3]}}
+        """,
+        ranks=2,
+    )
+    logs = project.iel("logs", project.run_dir).stdout
+    for k in "123":
+        assert (project.folder / k / "seen").read_text().split() == [k] * 4
+        assert f"printed {k}" in logs
