@@ -84,10 +84,16 @@ class RunOut(Struct, frozen=True):
     error: str
 
 
+class Note(Struct, frozen=True):
+    """Tell the user this."""
+
+    text: str
+
+
 class Revive(Struct, frozen=True):
     """A task that was done before a resume waits for some that it submitted."""
 
     task: Key
 
 
-Instruction = Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle | RunOut
+Instruction = Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle | RunOut | Note

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from iel.schedule.instance import Instance
-from iel.schedule.instructions import Instruction, RunOut, Settle
+from iel.schedule.instructions import Instruction, Note, RunOut, Settle
 from iel.schedule.until import Until
 from iel.workflow.records import UNBOUNDED, Group
 from iel.workflow.tasks import instance_label
 
 Members = list[Instance]  # One instance, or all of a coupled set. They succeed or fail as one.
+# After so many iterations, a loop without a limit is looked at for a slip that would keep it going for ever.
+SUSPECT_ITERATIONS = frozenset(10**power for power in range(2, 10))
 
 
 class Loops:
@@ -17,6 +19,7 @@ class Loops:
     def __init__(self, groups: Sequence[Group], until: Until, out: list[Instruction]) -> None:
         self.undecided: list[Members] = []
         self._groups, self._until, self._out = groups, until, out
+        self._noted: set[int] = set()  # Groups.
         self._watchers = sum(group.each.size for group in groups if group.until is not None)  # Still at work.
 
     def goes_on(self, loop: list[Instance]) -> bool:
@@ -24,12 +27,21 @@ class Loops:
         if self._settles(loop):
             return False
         if loop[0].iteration + 1 < loop[0].iterations:
+            if loop[0].iterations == UNBOUNDED and loop[0].iteration + 1 in SUSPECT_ITERATIONS:
+                self._note_slip(loop[0])
             return True
         for instance in loop:
             instance.ran_out = True
             if instance.crew and self._groups[instance.group].must_converge:
                 instance.crew.ran_out.append(instance)
         return False
+
+    def _note_slip(self, instance: Instance) -> None:
+        group = self._groups[instance.group]
+        if instance.group not in self._noted and (hint := self._until.hint(instance)):
+            self._noted.add(instance.group)
+            name, done = instance_label(group, instance.number), instance.iteration + 1
+            self._out.append(Note(f"{name} has run {done:,} iterations, and has no limit. {hint}"))
 
     def why_in_vain(self, instance: Instance) -> str | None:
         """A partner without a limit could go on for ever, so it is stopped once it has run as often."""

@@ -66,22 +66,34 @@ class Until:
 
     def why_not(self, instance: Instance) -> str:
         """The error of an instance that has run all its iterations, with the remedy."""
-        tag = shown_tag(self._tag((instance.group, instance.number), instance.iteration) or "")
-        group = self._groups[instance.group]
-        where = ", in its coupled groups too," if group.coupled else ""
-        lines = [
-            f'it did not converge in {count(instance.iterations, "iteration")}: `until` found no "{tag}".',
-            f'Raise `iterations`{where} and resume, or give "{group.name}" `must_converge: false`.',
-        ]
+        name, crew = self._groups[instance.group].name, instance.crew
+        remedy = "Raise `iterations` and resume to go on from there"
+        if crew is not None and crew.lockstep:
+            remedy = "Raise `iterations` in all its coupled groups and resume to go on from there"
+        elif crew is not None:
+            remedy = "Raise `iterations` and resume to run its coupled groups again"
+        lines = (
+            f"it did not converge in {count(instance.iterations, 'iteration')}: "
+            f'`until` found no "{self._shown_tag(instance)}".',
+            f'{remedy}, or give "{name}" `must_converge: false`.',
+            self.hint(instance),
+        )
+        return "\n".join(filter(None, lines))
+
+    def hint(self, instance: Instance) -> str | None:
+        """For an instance that `until` has not stopped: a tuple that may have been meant to."""
+        tag = self._shown_tag(instance)
         if other := next(iter(self._audiences(instance)), None):
             assert isinstance(other, tuple)
-            lines.append(
+            return (
                 f'The "{tag}" of {instance_label(self._groups[other[0]], other[1])} stops only that one. '
                 f"For the first to stop them all, write `until: {{any: {tag}}}`."
             )
-        elif similar := self._similar(tag):
-            lines.append(f'There is a tuple under "{similar}". Did you mean that tag?')
-        return "\n".join(lines)
+        similar = self._similar(tag)
+        return similar and f'There is a tuple under "{similar}". Did you mean that tag?'
+
+    def _shown_tag(self, instance: Instance) -> str:
+        return shown_tag(self._tag((instance.group, instance.number), instance.iteration) or "")
 
     def _similar(self, tag: str) -> str | None:
         """A queued tag that differs from this one by a misspelling, or by being private."""

@@ -145,6 +145,18 @@ def test_declared_tuples_coupling_searches_and_until(simulate):
     assert '"tune" runs once' in found["notes"][0]
 
 
+def test_a_loop_runs_all_its_iterations_and_does_not_fail(simulate):
+    found = simulate(
+        """
+        modules:
+          relax: {shell: x, estimate: 10, each: {k: [1, 2]}, iterations: 3, until: {any: calm}}
+          plot: {shell: x, estimate: 5, depends: [relax]}
+        """,
+        "-n 3",
+    )
+    assert (found["state"], found["seconds"]) == ("done", near(35))
+
+
 def test_kernels_share_a_device_and_wait_for_their_input(simulate):
     Path("k.cl").write_text("kernel void k(global float *a) { a[0] = 1; }")
     found = simulate(

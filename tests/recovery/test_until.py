@@ -1,6 +1,9 @@
 """What a user sees of a loop that runs out, and whose tuples stop a loop. tests/simulation has the rest."""
 
+import re
+
 from tests.recovery.steps import edit, ran
+from tests.recovery.test_released_runs import resume, unpack
 
 CODE = """
     import iel
@@ -30,6 +33,7 @@ def test_a_loop_that_runs_out_fails_with_the_remedy_and_goes_on_from_there(proje
     for text in (done.stdout, project.iel("status", project.run_dir).stdout, report):
         for words in ("did not converge in 2 iterations", "must_converge: false", "{any: calm}", "setled"):
             assert words in text
+    assert re.search(r"<title>relax[^<]*failed", report)
     status = project.status()
     assert (status["state"], sorted(status["failures"])) == ("failed", ["relax[n=3]", "typo"])
 
@@ -60,3 +64,11 @@ def test_what_a_watcher_submits_speaks_for_it_alone_even_after_a_resume(project)
         "halted[k=1]@0",
         "halted[k=2]@0",
     ]
+
+
+def test_a_loop_that_the_first_release_let_pass_must_converge_once_it_goes_on(project):
+    unpack(project, "run_v1_ran_out")
+    assert resume(project) == ["last"]
+    edit(project, "workflow.yaml", "iterations: 2", "iterations: 3")
+    assert "did not converge in 3 iterations" in project.run(None, None, "--resume", ranks=1, exits=1).stdout
+    assert project.status()["reused"] == 2

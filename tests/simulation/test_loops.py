@@ -32,10 +32,13 @@ class Launches:
         job = Job(modules, fewest + self.random.randrange(3), self.folder, self.random)
         return job.play(), Counter(name.partition("@")[0] for name in job.started)
 
-    def failures(self):
+    def summary(self):
         run = Run(self.folder, history=False)
         run.update()
-        return run.summary().failures
+        return run.summary()
+
+    def failures(self):
+        return self.summary().failures
 
 
 @pytest.fixture(params=SEEDS)
@@ -125,3 +128,14 @@ def test_under_any_a_loop_fails_once_no_other_watcher_can_go_on(launches):
     }
     assert launches.run(modules) == (1, {"a[row=0]": 2, "a[row=1]": 2})
     assert sorted(launches.failures()) == ["a[row=0]", "a[row=1]"]
+
+
+def test_a_loop_without_a_limit_names_a_tuple_that_may_have_been_meant_for_it(tmp_path):
+    launches = Launches(tmp_path, 0)
+    modules = {
+        "a": relax("a", 1, until="calm"),
+        "b": relax("b", 101, until="calm", depends=["a"]),
+    }
+    assert launches.run(modules) == (0, {"a[row=0]": 1, "b[row=0]": 101})
+    (note,) = launches.summary().notes
+    assert note.startswith("b[row=0] has run 100 iterations") and "until: {any: calm}" in note

@@ -104,6 +104,13 @@ def _until(reader: Reader, node: Node | None) -> tuple[Text | None, bool]:
 
 
 def _check_convergence(reader: Reader, draft: Draft, group: Group) -> None:
+    names = group.until.names if isinstance(group.until, Template) else ()
+    if "copy" in names and any(step.copies != 1 for step in group.steps):
+        reader.doubt(
+            draft.fields["until"],
+            "`until` is one tag for all copies, so copy 0 would stop the others. "
+            "Use `each` in place of `copies`, or let a later step judge them all.",
+        )
     node = draft.fields.get("must_converge")
     if (
         node is not None

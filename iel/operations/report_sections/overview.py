@@ -10,7 +10,7 @@ from iel.formats.report import page
 from iel.formats.report.graph import draw_groups
 from iel.formats.report.markup import Content, Markup, element, shorten
 from iel.formats.report.page import Section
-from iel.journal.records import NO_RESULT, Submitted
+from iel.journal.records import NO_RESULT, RanOut, Submitted
 from iel.operations.recording import Recording
 from iel.operations.report_sections.colours import Colours
 from iel.operations.summary import headline
@@ -59,6 +59,8 @@ def graph(recording: Recording) -> Section:
     for attempt in recording.last_attempts.values():
         if attempt.state == "interrupted":
             found[recording.tasks[attempt.task].group].add("interrupted")
+    for line in recording.lines(RanOut):
+        found[recording.launched.groups[line.group].name].add("failed")
     is_live = recording.summary.state == "running"
     states = {name: _group_state(own, is_live) for name, own in found.items()}
     marked = {recording.tasks[attempt.task].group for attempt, _ in recording.critical_path}

@@ -234,6 +234,8 @@ class Executive:
                     self._recorder.add(Settled(instances, iteration))
                 case do.RunOut(group, instance, iteration, error):
                     self._recorder.add(RanOut(group, instance, iteration, error))
+                case do.Note(text):
+                    self._recorder.note(text)
                 case do.Admit():
                     self._admit(instruction, None)
                 case do.Succeeded(prefix):

@@ -41,6 +41,7 @@ MISTAKES = {
     "modules: {m: {until: {any: ^[a, b]}}}": "must be text",
     "modules: {m: {until: calm, must_converge: ^no}}": "true or false",
     "modules: {m: {iterations: 9, must_converge: ^true}}": "has no `until`",
+    "modules: {m: {copies: 2, until: ^'calm/{{copy}}'}}": "copy 0 would stop the others",
     "modules: {m: {together: ^yes}}": "true or false",
     "modules: {m: {estimate: ^soon}}": "90s, 10m",
     "modules: {m: {env: {^A=1: }}}": "NAME: value",
