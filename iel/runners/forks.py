@@ -17,13 +17,12 @@ from typing import Any
 from msgspec import Struct
 
 from iel.api.address import Address
-from iel.runners.sleepers import MARK, ORDER_MARK
+from iel.runners.marks import KEPT_MARK, MARK, ORDER_MARK
 from iel.runners.spawning import Child
 from iel.runners.state import strays
 from iel.transport.waiting import wait_until
 from iel.workflow.variables import is_read_at_start
 
-KEPT_MARK = "IEL_KEPT"  # Of a child that stays for its module's next task.
 MOST_SERVERS = 3
 MOST_SOURCES = 200
 EXIT_SECONDS = 5.0

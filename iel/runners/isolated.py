@@ -19,10 +19,10 @@ from iel.api.context import Context
 from iel.api.progress import Pruned
 from iel.runners.child import Part, Scene
 from iel.runners.failure import TaskError
-from iel.runners.forks import KEPT_MARK, Forks
+from iel.runners.forks import Forks
+from iel.runners.marks import KEPT_MARK, MARK
 from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay
-from iel.runners.sleepers import MARK
 from iel.runners.wide import Wide
 from iel.transport.messages import Outcome
 from iel.transport.waiting import wait_until

@@ -12,10 +12,9 @@ from time import monotonic
 from typing import IO, TYPE_CHECKING
 
 from iel.api.address import VARIABLE
+from iel.runners.marks import MARK, STARTED_BY
 from iel.runners.relay import Exchange, Listener, Relay
-from iel.runners.sleepers import MARK
 from iel.runners.spawning import UNKNOWN, Child
-from iel.runners.state.strays import STARTED_BY
 from iel.runners.wide import Wide
 from iel.transport.launchers import search_path
 from iel.transport.waiting import wait_until

@@ -13,10 +13,9 @@ from pathlib import Path
 from time import monotonic
 
 from iel.api.address import RANK_VARIABLES, Address
+from iel.runners.marks import MARK, read_proc
 from iel.transport.launchers import LAUNCHERS
 
-MARK = "IEL_CHILD"  # In the environment of every descendant, even one that leaves its session.
-ORDER_MARK = "IEL_ORDER"  # The same on all of a task's ranks, so each finds a program's ranks on its host.
 FIRST_LOOK_SECONDS = 0.25
 LONGEST_PAUSE = 2.0
 PASSIVE = (*LAUNCHERS, "hydra_", "orte", "prte", "slurmstepd", "ssh")  # They only carry their ranks' output.
@@ -110,10 +109,6 @@ def _environ(pid: int) -> dict[str, str]:
     except PermissionError:
         return {}
     return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
-
-
-def read_proc(path: str) -> str:
-    return Path(path).read_bytes().decode(errors="replace")
 
 
 def _asleep(pid: int, is_client: bool) -> dict[str, str] | None:

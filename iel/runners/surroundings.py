@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from iel.runners.marks import STARTED_BY
 from iel.runners.state.process import TaskProcess
 from iel.runners.state.settings import libc
-from iel.runners.state.strays import STARTED_BY
 from iel.transport.launchers import without_job
 from iel.workflow.records import Workflow
 

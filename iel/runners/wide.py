@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 from iel.api.context import Context, Interrupted
 from iel.devices.allotment import CUDA, HIP, LEVEL_ZERO, ROCR, visibility
 from iel.runners.failure import TaskError
+from iel.runners.marks import MARK
 from iel.runners.relay import Exchange
-from iel.runners.sleepers import MARK
 from iel.transport.messages import Frames, Message, Reply
 from iel.workflow.errors import InputError
 

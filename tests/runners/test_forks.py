@@ -1,4 +1,4 @@
-"""Isolated calls are forked from a server that has their libraries, and still start as a new process would."""
+"""Isolated calls are forked from a server that has their libraries, and still start as new processes."""
 
 import pytest
 
@@ -84,7 +84,8 @@ def test_a_library_sees_each_tasks_variables_as_it_is_loaded(run):
             return [reads.SEEN + os.getenv("CASE", ""), reads.LOADER, os.getenv("FLAVOUR")]
         """,
         reads=LOADED + "import ctypes\ngetenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
-        "SEEN = os.getenv('FLAVOUR', '') + ((getenv(b'UNNAMED') or b'') + getenv(b'OMP_NUM_THREADS')).decode()",
+        "SEEN = os.getenv('FLAVOUR', '') + (getenv(b'UNNAMED') or b'').decode()\n"
+        "SEEN += getenv(b'OMP_NUM_THREADS').decode()",
     )
     seen = {module: [result[0] for result in results] for module, results in found.items()}
     assert seen == {
@@ -145,9 +146,9 @@ def test_a_fork_exits_as_python_does_and_crashes_alone(run, project):
 GPU_CODE = """
 import os, psutil, random
 def use(fail=False):
-    others = [int(pid) for pid in open("users").read().split() if int(pid) != os.getpid()] if os.path.exists("users") else []
-    assert not [pid for pid in others if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
     print(os.getpid(), file=open("users", "a"))
+    others = set(map(int, open("users"))) - {os.getpid()}
+    assert not [pid for pid in others if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
     assert random.random() != 0.8444218515250481 and not fail
     random.seed(0)
     return [os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]]

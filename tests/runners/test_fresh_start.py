@@ -159,7 +159,8 @@ def test_a_lender_and_its_borrower_keep_their_settings_apart(project):
         def parent():
             np.seterr(divide="raise"), os.umask(0o77), np.random.seed(0), np.random.random()
             seen = iel.submit("child").result()
-            return [seen, [np.geterr()["divide"], os.umask(0) == 0o77, np.random.random() == 0.7151893663724195]]
+            own = [np.geterr()["divide"], os.umask(0) == 0o77, np.random.random() == 0.7151893663724195]
+            return [seen, own]
         """,
         ranks=2,
     )

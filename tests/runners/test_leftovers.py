@@ -21,7 +21,7 @@ def test_a_task_ends_when_its_threads_and_processes_have_done_their_work(project
         """,
         """
         import concurrent.futures, multiprocessing, os, sys, threading, time
-        pool = concurrent.futures.ThreadPoolExecutor(1)
+        pool, statuses = concurrent.futures.ThreadPoolExecutor(1), []
         def write(name):
             time.sleep(0.3)
             with open(name, "w") as file:
@@ -31,13 +31,13 @@ def test_a_task_ends_when_its_threads_and_processes_have_done_their_work(project
             for leave in (lambda: sys.exit(3), lambda: 1 / 0, lambda: write("fork")):
                 if not (pid := os.fork()):
                     return leave()
-                os.environ["SEEN"] = os.getenv("SEEN", "") + str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                statuses.append(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             threading.Thread(target=write, args=["thread"]).start()
             pool.submit(write, "pool")
-            return os.environ["SEEN"]
+            return statuses
         """,
     )
-    assert project.tasks()["a"]["result"] == "310"
+    assert project.tasks()["a"]["result"] == [3, 1, 0]
     assert (project.folder / "seen").read_text() == "thread pool process fork "
 
 

@@ -1,4 +1,4 @@
-"""A library's function finds the C, Fortran and MPI runtimes as a program does, and leaves them as one does."""
+"""A library's function finds the C, Fortran and MPI runtimes as a program does, and leaves them so."""
 
 import pytest
 

@@ -9,7 +9,7 @@ from time import monotonic
 import psutil
 
 from iel.ranks.switchboard import Switchboard
-from iel.runners.sleepers import MARK, ORDER_MARK
+from iel.runners.marks import MARK, ORDER_MARK
 from iel.transport.messages import Assign, Frames, Pause
 
 FIRST_LOOK_SECONDS = 0.02

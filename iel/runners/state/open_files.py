@@ -5,11 +5,13 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from stat import S_ISREG
 from typing import Any
 from weakref import WeakSet
+
+DESCRIPTORS = "/dev/fd"
 
 
 class OpenFiles:
@@ -17,14 +19,16 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self._files: WeakSet[Any] = WeakSet()
-        self._known = open_files(_is_written)
+        # MPI's and IEL's, which are many. The listing's own is closed by now.
+        self._own = {name for name in os.listdir(DESCRIPTORS) if os.path.lexists(f"{DESCRIPTORS}/{name}")}
+        self._known: dict[int, int] = {}
         self.flush: Callable[[], None] = _nothing
 
     def look(self) -> bool:
         """Find the objects of files that are newly open, which is slow. Returns whether there were any."""
-        if is_new := (found := open_files(_is_written)).items() - self._known.items():
+        if is_new := (found := open_files(_is_written, self._own)).items() - self._known.items():
             gc.collect()  # A file in a cycle is closed by this.
-            found = open_files(_is_written)
+            found = open_files(_is_written, self._own)
         if found.items() - self._known.items():
             kinds = (io.IOBase, getattr(sys.modules.get("h5py"), "File", io.IOBase))
             matching = {kind for kind in set(map(type, gc.get_objects())) if issubclass(kind, kinds)}
@@ -54,10 +58,10 @@ def _is_written(descriptor: int) -> bool:
     return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
 
 
-def open_files(wanted: Callable[[int], bool] = bool) -> dict[int, int]:
+def open_files(wanted: Callable[[int], bool] = bool, but: Collection[str] = ()) -> dict[int, int]:
     """The inode of each regular file that this process has open, by descriptor."""
     found = {}
-    for descriptor in map(int, os.listdir("/dev/fd")):
+    for descriptor in map(int, set(os.listdir(DESCRIPTORS)).difference(but)):
         with suppress(OSError):  # It was the listing's own.
             if S_ISREG((facts := os.fstat(descriptor)).st_mode) and descriptor > 2 and wanted(descriptor):
                 found[descriptor] = facts.st_ino

@@ -44,8 +44,8 @@ class TaskProcess:
         self._first_environment = self.baseline.values["environment"]
         self.loader = Loader(workflow, self.baseline)
         self.background = Background()
-        self.files = OpenFiles()
         self._descriptors = [os.dup(number) for number in range(3)]
+        self.files = OpenFiles()
         self._is_tidy: dict[str, bool] = {}  # By target, from its first call on.
         self._last: str | None = None  # The target whose calls have had only the quick reset.
         self._is_dirty = False

@@ -10,16 +10,14 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from queue import Empty
 from typing import TYPE_CHECKING, Any
 
-from iel.runners.sleepers import MARK, read_proc
+from iel.runners.marks import MARK, STARTED_BY, read_proc
 from iel.runners.threads import frames_of
 
 if TYPE_CHECKING:
     from psutil import Process
 
-STARTED_BY = "IEL_STARTED_BY"
 GRACE_SECONDS = 1.0
 PAUSE = 0.01
 
@@ -143,9 +141,10 @@ def end_threads(started: list[Any]) -> bool:
     for thread in (item for item in started if isinstance(item, threading.Thread)):
         if isinstance(thread, threading.Timer):
             thread.cancel()
-        with suppress(KeyError, Empty):  # A pool's thread would go on to its next piece of work.
-            while (item := queues[thread].get_nowait()) is not None:
-                item.future.cancel()
+        if thread in queues:  # A pool's thread would go on to its next piece of work.
+            with suppress(sys.modules["queue"].Empty):
+                while (item := queues[thread].get_nowait()) is not None:
+                    item.future.cancel()
             queues[thread].put(None)
         kinds = set(frames_of(sys._current_frames().get(thread.ident or 0)))
         if "user" in kinds and not kinds & {"iel", "import"}:
