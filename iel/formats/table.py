@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from iel.formats.table_cells import Cell, looks_numeric, spelt_cells, type_columns
 from iel.formats.table_layout import Record, Row, split, trim
-from iel.formats.table_slips import ends_in_totals, is_headerless
+from iel.formats.table_slips import begins_with_units, ends_in_totals, is_headerless
 from iel.workflow.errors import InputError, Problem, count
 from iel.workflow.text import read_text
 
@@ -73,6 +73,9 @@ def read_columns(path: Path) -> Columns:
             "If it is one, put a letter before each name that is a number."
         )
         raise InputError(Problem(message, file, header.line))
+    if begins_with_units(texts):
+        message = "this row has units, so it is no data. Delete it or, if it is data, move it down."
+        raise InputError(Problem(message, file, lines[0]))
     if ends_in_totals(texts, values):
         message = "this row sums up the others, so it is no data. Delete it or, if it is data, move it up."
         raise InputError(Problem(message, file, lines[-1]))

@@ -1,4 +1,4 @@
-"""Finds a table's lines that are not what they seem: a first row of data, and a last row of totals."""
+"""Finds a table's lines that are not what they seem: a header of data, and a row of units or of totals."""
 
 import math
 import re
@@ -14,6 +14,12 @@ TOTALS = re.compile(
     re.IGNORECASE,
 )
 MEANS = re.compile(r"(averages?|avg\.?|means?|mittelwert|moyenne):?", re.IGNORECASE)
+_SYMBOL = (
+    r"(?:[kMGcmnµμu]?(?:m|g|s|L|l|Pa|Hz|J|W|mol|eV)|[kmµμu][NVAM]|"
+    r"K|°[CF]?|%|h|min|sec|deg|bar|atm|rpm|ppm|[kMG]?bp)"
+    r"(?:\^?-?[1-3]|[²³])?"
+)
+UNIT = re.compile(rf"\([^,]+\)|\[[^,]+\]|(?:1/)?{_SYMBOL}(?:[/*· ]{_SYMBOL})*")
 YEARS = range(1800, 2200)
 FEW_ROWS = 3  # Among so few, one may be the sum or the mean of the others by chance.
 ROWS_COMPARED = 1000
@@ -62,6 +68,23 @@ def _is_among(number: float, others: Sequence[float]) -> bool:
     low, high = min(others), max(others)
     margin = max(high - low, abs(high) / 2)
     return low - margin <= number <= high + margin
+
+
+def begins_with_units(texts: Texts) -> bool:
+    """Whether the first row has a unit over each column of numbers."""
+    firsts = [column[0] for column in texts.values() if len(column) > 1]
+    if any(map(looks_numeric, firsts)):
+        return False
+    columns = (column[:ROWS_COMPARED] for column in texts.values() if len(column) > 1)
+    over = [first for first, *rest in columns if _are_numbers(rest)]
+    units = [text for text in over if text not in MISSING]
+    if not units:
+        return len(texts) > 1 and bool(over) and set(firsts) <= {"", "-"}
+    return all(map(UNIT.fullmatch, units))
+
+
+def _are_numbers(texts: Sequence[str]) -> bool:
+    return all(text in MISSING or looks_numeric(text) for text in texts) and not MISSING.issuperset(texts)
 
 
 def ends_in_totals(texts: Texts, values: Values) -> bool:

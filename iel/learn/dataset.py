@@ -1,6 +1,7 @@
 """Picks a model's columns and target from a table, and parts its rows into folds and held-out rows."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -19,6 +20,7 @@ MAX_CLASSES = 1000
 MAX_NUMBERS = 1_000_000_000
 GUESSED_CLASSES = 20  # A target of whole numbers is taken for classes if it has no more values than this.
 VALIDATION_SHARE = 0.2  # With `folds: 1`.
+ROW_NUMBER = re.compile(r"(.*[_ .])?(id|idx|index|row|no|nr)\.?|#", re.IGNORECASE)
 
 
 class Dataset(Struct, frozen=True, eq=False):
@@ -65,6 +67,8 @@ def prepare(source: Source, recipe: Recipe, task: Task) -> Dataset:
         if not item.labels and not item.impute
         for row in np.flatnonzero(np.isnan(item.values) & known)[:1]
     )
+    if recipe.columns is None:
+        _refuse_leaks(target, features, rows)
     notes = list(_notes(recipe, target, features, rows))
     return Dataset(features, values, target.labels, searched, held_out, folds, next(gaps, None), notes)
 
@@ -207,11 +211,37 @@ def _notes(recipe: Recipe, target: Variable, features: list[Feature], rows: Arra
         rare = target.labels[int(sizes.argmin())]
         yield f'the class "{rare}" has only {count(int(sizes.min()), "row")}, so some folds lack it.'
     for feature in features if recipe.columns is None else ():
+        if _identifies(feature, feature.values[rows]):
+            yield f'the column "{feature.name}" seems to name or number the rows. If so, `ignore` it.'
+
+
+def _refuse_leaks(target: Variable, features: list[Feature], rows: Array) -> None:
+    """With such a column a model scores well, and has learnt nothing that holds for new rows."""
+    truth = target.values[rows]
+    for feature in features:
         values = feature.values[rows]
         if _mirrors(values, truth, len(target.labels)):
-            yield f'the column "{feature.name}" gives the target away. If new rows will lack it, `ignore` it.'
-        elif _identifies(feature, values):
-            yield f'the column "{feature.name}" seems to name or number the rows. If so, `ignore` it.'
+            leak = "gives the target away"
+        elif (
+            not feature.labels
+            and _identifies(feature, values)
+            and _follows_order(target, truth, feature.name)
+        ):
+            leak = "numbers the rows, which are sorted by the target"
+        else:
+            continue
+        remedy = "Add it to `ignore` or, if new rows will have it, list the `columns` to predict from."
+        raise ArgumentError("table", f'the column "{feature.name}" {leak}. {remedy}')
+
+
+def _follows_order(target: Variable, truth: Array, numbering: str) -> bool:
+    if target.labels:
+        by_chance = 1 - np.sum((np.bincount(truth.astype(np.intp)) / len(truth)) ** 2)
+        return bool(np.mean(np.diff(truth) != 0) < by_chance / 4)
+    # A quantity may well follow a year or a step.
+    if not ROW_NUMBER.fullmatch(numbering) or np.ptp(truth) == 0:
+        return False
+    return bool(abs(np.corrcoef(np.arange(len(truth)), truth)[0, 1]) > 0.5)
 
 
 def _mirrors(values: Array, truth: Array, classes: int) -> bool:

@@ -194,7 +194,9 @@ class _Check:
         try:
             notes = Experiment(arguments, reader.folder).dataset.notes
         except InputError as error:
-            self._blame(error, reader.problems if self._runs_first else reader.warnings)
+            # Otherwise the task may have finished, or get another table. If not, it fails with this error.
+            is_final = self._runs_first and not reader.is_from_format_1
+            self._blame(error, reader.problems if is_final else reader.warnings)
             return
         for note in notes:
             if (warning := reader.problem(self._node("table"), note)) not in reader.warnings:

@@ -168,23 +168,27 @@ def test_a_resume_runs_only_the_children_that_had_not_finished(project, order):
 
 def test_add_gives_a_live_run_tasks_and_refuses_bad_ones_whole(project):
     project.write(
-        "workflow.yaml", MODULES.replace("m.py:count}", "m.py:count, args: {n: 3}}") + "groups: {count: {}}"
+        "workflow.yaml",
+        MODULES.replace("m.py:count}", "m.py:count, args: {n: 3}}")
+        + "  touch: {shell: 'touch {{name}}'}\ngroups: {count: {}}",
     )
     project.write("m.py", CODE)
-    project.write("rows.csv", "\ufeffn\r\n5\r\n6\r\n")
+    project.write("rows.csv", "\ufeffn\r\n5.0\r\n6E0\r\n")
     job = project.start()
     wait_for((project.folder / "waiting").exists)
     added = project.iel(
         "add", project.run_dir, "count", "--each", "rows.csv", "--priority", "high", "--wait", "--json"
     )
     assert [task["result"] for task in json.loads(added.stdout)["tasks"]] == [25, 36]
+    project.iel("add", project.run_dir, "touch", "--set", "name=1.10", "--wait")
+    assert (project.folder / "1.10").exists() and project.tasks()["+2/touch"]["params"] == {"name": 1.1}
     refused = project.iel("add", project.run_dir, "cuont")
     assert (refused.returncode, 'Did you mean "count"' in refused.stderr) == (2, True)
     project.write("go", "")
     assert finish(job).returncode == 0
     late = project.iel("add", project.run_dir, "count", "--set", "n=1")
     assert (late.returncode, "not a live run" in late.stderr) == (2, True)
-    assert list(project.tasks()) == ["count", "+0/count", "+1/count"]
+    assert list(project.tasks()) == ["count", "+0/count", "+1/count", "+2/touch"]
 
 
 def test_threads_and_tuple_waits_lend_when_nothing_else_can_and_an_abandoned_child_may_fail(project):

@@ -191,6 +191,17 @@ def test_names_may_be_numbers(read, text):
     assert len(read(text).rows) == 2
 
 
+@pytest.mark.parametrize("units", [",mg/mL,s", "-,[a.u.],", "text,(days),°C", ",-,-"])
+def test_a_row_of_units_is_refused_at_its_line(read, units):
+    with pytest.raises(InputError, match=r"rows\.csv:2: this row has units"):
+        read(f"name,x,y\n{units}\na,1,2\nb,3,4\n")
+
+
+@pytest.mark.parametrize("first", ["control,-,-", "base,default,auto", "c,m,7"])
+def test_a_first_row_with_words_among_numbers_is_data(read, first):
+    assert len(read(f"name,x,y\n{first}\na,1,2\nb,3,4\n").rows) == 3
+
+
 SAMPLES = "name,x,y\na,1,0.33\nb,2,0.33\nc,4,0.33\n"
 
 

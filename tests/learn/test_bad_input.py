@@ -83,14 +83,21 @@ def test_a_stray_cell_among_numbers_is_named(checked, flowers, cell, words):
     assert (problem.file, problem.line, words in problem.message) == (str(flowers), 122, True)
 
 
-def test_columns_that_leak_or_number_the_rows_get_a_warning(checked, flowers):
+def test_a_column_that_gives_the_target_away_is_refused_unless_it_is_asked_for(checked, flowers):
     header, *rows = flowers.read_text().splitlines()
     rows = [f"{row},{number % 3},{number}" for number, row in enumerate(rows)]
     flowers.write_text("\n".join([header + ",code,id", *rows]))
-    leak, numbering = (warning.message for warning in checked().warnings)
-    assert '"code" gives the target away' in leak
-    assert '"id" seems to name or number the rows' in numbering
-    assert checked(USUAL + ", ignore: [code, id]").warnings == []
+    assert '"code" gives the target away' in only_problem(checked).message
+    (numbering,) = checked(USUAL + ", ignore: [code]").warnings
+    assert '"id" seems to name or number the rows' in numbering.message
+    assert checked(USUAL + ", columns: [code, id]").warnings == []
+
+
+def test_row_numbers_are_refused_where_the_table_is_sorted_by_its_target(checked, flowers):
+    header, *rows = flowers.read_text().splitlines()
+    rows = [f"{row},{number}" for number, row in enumerate([*rows[::3], *rows[1::3], *rows[2::3]])]
+    flowers.write_text("\n".join([header + ",plot", *rows]))
+    assert '"plot" numbers the rows, which are sorted' in only_problem(checked).message
 
 
 def test_a_table_that_an_earlier_task_may_write_is_not_required_but_the_model_is_checked(checked):

@@ -1,6 +1,6 @@
-"""Run folders that the first release wrote, in format 1. Their finished tasks must stay finished.
+"""Run folders that releases wrote, in formats 1 and 2. Their finished tasks must stay finished.
 
-Each `run_v1*` folder holds a workflow and its `run`. The digests cover the files, so none of them may change.
+Each `run_v*` folder holds a workflow and its `run`. The digests cover the files, so none of them may change.
 """
 
 import json
@@ -79,6 +79,37 @@ def test_unfinished_tasks_find_the_tuples_and_files_of_the_finished(project):
     copies = sorted(path.read_text() for path in project.run_dir.glob("tasks/*/*/*/copy"))
     assert copies == ["100.0 1.1\n", "2000.0 \n", "7\n"]
     assert resume(project) == []
+
+
+def test_old_rows_keep_their_spelling_for_new_groups_too_and_new_rows_are_as_typed(project):
+    unpack(project, "run_v1_killed")
+    project.write("wells.csv", "well,dose\n3E2,0.50\n1E2,1.10\n2E3,NA\n")
+    edit(
+        project,
+        "workflow.yaml",
+        "groups:",
+        "groups:\n  third: {order: [copy], each: wells.csv, depends: [first]}",
+    )
+    said = project.run(None, None, "--resume", ranks=1).stderr
+    assert 'keeps the spelling that its files have: release 1.10 is "1.1", well 1E2 is "100.0"' in said
+    assert sorted(path.name for path in project.run_dir.glob("*.txt")) == [
+        "100.0-1.1.txt",
+        "2000.0-1.1.txt",
+        "3E2-1.1.txt",
+    ]
+    assert resume(project) == []
+
+
+def test_what_was_only_a_warning_does_not_keep_an_old_run_from_going_on(project):
+    unpack(project, "run_v1_killed")
+    edit(
+        project,
+        "workflow.yaml",
+        "groups:",
+        "groups:\n  odd: {order: [count], each: {code: [8]}, after: [middle]}",
+    )
+    assert project.iel("check", "workflow.yaml").returncode == 2
+    assert "odd[code=8]/count" in resume(project)
 
 
 def test_a_loop_that_had_run_out_of_iterations_stays_finished(project):

@@ -1,6 +1,7 @@
 """From a file or a dict to a checked workflow."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -157,6 +158,7 @@ class _Loading:
         groups = read_groups(reader, drafts, modules, unspelt(self.params))
         check_references(reader, modules, groups, self.fields)
         self._check_modules(modules, groups, drafts, nodes)
+        self.sweeps.report_botched(group.each for group in groups if not _has_only_programs(modules, group))
         rules: tuple[Rule, ...] = ()
         if "rules" in top:
             from iel.formats.workflow.rules import read_rules
@@ -193,9 +195,7 @@ class _Loading:
     def _as_in_earlier_run(self, groups: Sequence[Group], modules: Mapping[str, Module]) -> Sequence[Group]:
         if self.respelling is None:
             return groups
-        groups = self.respelling.groups(
-            groups, lambda group: all(modules[step.module].is_program for step in group.steps)
-        )
+        groups = self.respelling.groups(groups, partial(_has_only_programs, modules))
         if kept := self.respelling.kept:
             examples = ", ".join(
                 f'{name} {typed} is "{old}"' for name, (typed, old) in islice(kept.items(), 5)
@@ -305,6 +305,14 @@ class _Loading:
             # A path or a count has a placeholder without a fit value, which is reported already.
             if not self.reader.problems:
                 raise
+
+
+def _has_only_programs(modules: Mapping[str, Module], group: Group) -> bool:
+    return all(
+        modules[name].is_program
+        for name in _grouped(modules, [group])
+        if not isinstance(modules[name].kind, Variants)
+    )
 
 
 def _with_variants(modules: Mapping[str, Module], name: str) -> list[str]:

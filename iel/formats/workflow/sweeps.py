@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,10 @@ CELLS_EXAMINED = 10_000
 LONGEST_WHOLE = 1e16  # From here on, Python writes a float with an exponent.
 LONGEST_SPELT_RANGE = 100_000
 SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})
+# Such as 3O0, ~5, 12 kg or 1,5. A name such as 12b, X or 1.2.1 may well stand among numbers.
+BOTCHED = re.compile(
+    r"[0-9][0-9.]*O[0-9.O]*|[<>~≈] ?[0-9.]+|[0-9.]+(\s+\S+|[%?*]|,[0-9]+)|(about|ca\.?) [0-9.]+"
+)
 REPEATED = (
     "An instance or a trial is known by its values, so add a key that tells them apart, or use `copies`."
 )
@@ -40,6 +45,8 @@ class SweepReader:
         self.reader = reader
         self._tables: dict[tuple[Path, bool], Rows | None] = {}
         self.unreadable: set[int] = set()  # The ids of sweeps whose keys are not known.
+        # By a sweep's id: the mistyped numbers that make text of their columns.
+        self.botched: dict[int, list[tuple[Node, str]]] = {}
 
     def read(self, node: Node | None, what: str, as_typed: bool = False) -> Sweep:
         """With `as_typed` the values keep their spelling."""
@@ -66,6 +73,13 @@ class SweepReader:
             self.unreadable.add(id(sweep))
         self.declare(node, sweep.keys, what)
         return sweep
+
+    def report_botched(self, for_functions: Iterable[Sweep]) -> None:
+        """A program gets each cell as typed anyway, but a function would get text for all those numbers."""
+        harmed = set(map(id, for_functions))
+        for name, cells in self.botched.items():
+            for place, message in cells:
+                (self.reader.doubt if name in harmed else self.reader.warn)(place, message)
 
     def declare(self, node: Node, keys: Collection[str], what: str) -> None:
         self.reader.declare(keys)
@@ -153,8 +167,14 @@ class SweepReader:
                 break
         for line, message in _faulty_cells(table):
             reader.doubt(Node(None, line, file=str(path)), message)
-        reader.warnings += (Problem(message, str(path), line) for line, message in _oddities(table))
-        return Rows(table.columns, table.rows)
+        rows = Rows(table.columns, table.rows)
+        for line, message, is_botched in _oddities(table):
+            place = Node(None, line, file=str(path))
+            if is_botched and as_typed:
+                self.botched.setdefault(id(rows), []).append((place, message))
+            else:
+                reader.warn(place, message)
+        return rows
 
 
 def _readable(axis: Listed | Stepped) -> Listed | Stepped:
@@ -181,25 +201,30 @@ def _faulty_cells(table: "Table") -> Iterator[tuple[int, str]]:
             )
 
 
-def _oddities(table: "Table") -> Iterator[tuple[int, str]]:
-    """The first cell of each column that is valid, and will be as typed, but may be a slip."""
+def _oddities(table: "Table") -> Iterator[tuple[int, str, bool]]:
+    """The first cell of each column that may be a slip, and whether it is surely meant as a number."""
     from iel.formats.table_cells import looks_numeric
     from iel.formats.table_slips import TOTALS
 
     for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
         kinds = {type(unspelt(cell)) for cell in set(cells)}
         if kinds & {int, float} and None in cells:
-            yield table.lines[cells.index(None)], f'"{name}" has no number here, so it will be left empty.'
+            yield (
+                table.lines[cells.index(None)],
+                f'"{name}" has no number here, so it will be left empty.',
+                False,
+            )
         elif str in kinds:
             sample = [cell for cell in cells[:CELLS_EXAMINED] if isinstance(cell, str)]
             words = [cell for cell in sample if not looks_numeric(cell)]
             if 0 < len(words) < len(sample) / 2:
-                message = (
-                    f'"{words[0]}" is no number, so all of "{name}" is text. Correct it if that is a slip.'
-                )
-                yield table.lines[cells.index(words[0])], message
+                botched = next(filter(BOTCHED.fullmatch, words), None)
+                word = botched or words[0]
+                remedy = "Correct it." if botched else "Correct it if that is a slip."
+                message = f'"{word}" is no number, so all of "{name}" is text. {remedy}'
+                yield table.lines[cells.index(word)], message, botched is not None
     if TOTALS.fullmatch(str(table.rows[-1][0])):
-        yield table.lines[-1], "this row does not add up the others, so it will run like them."
+        yield table.lines[-1], "this row does not add up the others, so it will run like them.", False
 
 
 def read_rows(path: Path) -> list[Point]:

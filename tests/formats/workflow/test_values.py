@@ -82,6 +82,14 @@ def test_a_row_that_looks_like_a_slip_gets_a_warning(tmp_path, last_row, warning
     assert found.line == 4 and warning in found.message
 
 
+@pytest.mark.parametrize("cell", ["3O0", "12 kg", "~5"])
+def test_a_mistyped_number_is_refused_if_a_function_would_get_its_column_as_text(read, errors, cell):
+    Path("rows.csv").write_text(f"name,mass\na,1\nb,2\nc,{cell}\nd,3\n")
+    (line,) = errors("modules: {m: {each: rows.csv}}")
+    assert f'rows.csv:4: "{cell}" is no number' in line
+    assert points(read("modules: {m: {shell: ':', each: rows.csv}}"))[2]["mass"] == cell
+
+
 def test_a_value_cannot_have_a_placeholder_that_is_no_parameter(errors):
     (line,) = errors("params: {size: 1}\nmodules: {m: {each: {x: ['a{{sise}}']}}}")
     assert '{{sise}} is none. Did you mean "size"?' in line
