@@ -15,7 +15,7 @@ from iel.workflow.errors import suggest
 TOOL_SECONDS = 60
 MPI_CALL = re.compile(r"P?MPI_|mpi_")
 NEEDS_COMMUNICATOR = re.compile(
-    r"MPI_(Comm_(rank|size|dup|split)|Barrier|Bcast|(Allr|R)educe|I?[sS]end|I?[rR]ecv)"
+    r"MPI_(Comm_(rank|size|dup|split)|Barrier|Bcast|(Allr|R)educe|I?send|I?recv)", re.IGNORECASE
 )
 COMM_MARK = b"IEL_comm\0"  # The macro leaves this text in a library that uses it.
 ASK_MPI4PY = """
@@ -103,15 +103,29 @@ def _mpi_fault(path: Path, modified: int, is_isolated: bool) -> str | None:
             f"the library {path.name} is built against another MPI ({theirs}) than IEL runs on ({ours}). "
             "Build it with that MPI's compiler, or install IEL on yours, or run it as a `command`."
         )
-    found = symbols_of(path)
-    if not is_isolated and found and any(map(NEEDS_COMMUNICATOR.match, found.needed)):
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            if contents.find(COMM_MARK) < 0:
-                return (
-                    f"the library {path.name} uses MPI but not IEL_comm(), and MPI_COMM_WORLD is the "
-                    "whole job. Use IEL_comm(), or set `isolate: true` to give it a world of its own."
-                )
+    if not is_isolated and _takes_whole_world(path):
+        return (
+            f"the library {path.name} uses MPI but not IEL_comm(), and MPI_COMM_WORLD is the "
+            "whole job. Use IEL_comm(), or set `isolate: true` to give it a world of its own."
+        )
     return None
+
+
+def _takes_whole_world(path: Path) -> bool:
+    found = symbols_of(path)
+    if not found or not any(map(NEEDS_COMMUNICATOR.match, found.needed)):
+        return False
+    if any(name.endswith("MOD_iel_comm") for name in found.functions):
+        # Fortran's module always has the function, so look for a call. Some linkers leave no trace of any.
+        calls = _output(["objdump", "--dynamic-reloc", str(path)])
+        return "IEL_fortran_" in calls and "MOD_iel_comm" not in calls and not _is_mixed(found)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(COMM_MARK) < 0 and "IEL_fortran_flush_" not in found.functions
+
+
+def _is_mixed(found: Symbols) -> bool:
+    """Its C parts use MPI too, and may be the ones that ask for the communicator."""
+    return any(name.startswith("MPI_") for name in found.needed)
 
 
 def _mpi_of(path: Path) -> str | None:

@@ -118,3 +118,25 @@ def test_fortran_units_are_closed_with_their_task(project):
     for k in "123":
         assert (project.folder / k / "seen").read_text().split() == [k] * 4
         assert f"printed {k}" in logs
+
+
+WORLD = """
+integer function solve() bind(c)
+  use iel
+  integer :: rank, status
+  call mpi_comm_rank(COMMUNICATOR, rank, status)
+  solve = rank * IEL_size()
+end function
+"""
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("communicator", "status"), [("0", 2), ("IEL_comm()", 0)])
+def test_a_fortran_library_that_would_take_the_whole_job_for_its_world_is_refused(
+    project, communicator, status
+):
+    source = project.write("f.f90", WORLD.replace("COMMUNICATOR", communicator))
+    build("gfortran", project.folder / "libf.so", source)
+    project.write("workflow.yaml", "modules: {a: {library: libf.so:solve, size: 2}}")
+    done = project.iel("check")
+    assert (done.returncode, "Use IEL_comm()" in done.stderr) == (status, bool(status))

@@ -9,9 +9,11 @@ from iel.formats.workflow.fields import Reader
 from iel.workflow.records import Call, Library, Module
 from iel.workflow.variables import is_read_at_start
 
-# What changes a process for good. TensorFlow's devices, seeds and graphs cannot be reset, for one.
+# What changes a process for good. TensorFlow's devices, seeds and graphs cannot be reset, and PETSc and its
+# kin start on the real MPI_COMM_WORLD, which in a worker is the whole job.
 LASTING = re.compile(
-    rb"^\s*(from|import)\s+(tensorflow|keras|tf_keras)\b"
+    rb"^\s*(from|import)\s+"
+    rb"(tensorflow|keras|tf_keras|petsc4py|slepc4py|dolfinx?|fenics|firedrake|lammps|gpaw)\b"
     rb"|^[^#\n]*\b(setrlimit|os\.nice|setpriority|os\.set[re]*[ug]id|os\.chroot|os\.exec[lv]p?e?|addaudithook)\(",
     re.MULTILINE,
 )
