@@ -118,6 +118,13 @@ def test_a_loop_that_had_run_out_of_iterations_stays_finished(project):
     assert resume(project) == []
 
 
+def test_a_run_of_format_2_stays_finished_and_keeps_its_private_tuples(project):
+    unpack(project, "run_v2")
+    assert modules(resume(project, ranks=3)) == ["gate", "take", "take", "take"]
+    taken = [task["result"] for task in project.tasks().values() if task["module"] == "take"]
+    assert taken == ["w1E2", "w1.10", "w1.1"]
+
+
 def rewrite(project, change):
     """Passes each line of the journal through `change`, which edits it."""
     path = project.run_dir / "journal.jsonl"

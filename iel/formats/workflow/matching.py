@@ -150,7 +150,9 @@ class Respelling:
     def params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Only those from format 1 are kept. Otherwise a new spelling changes the tasks that show it."""
         found = dict(params)
-        for name in params.keys() & self._earlier.params.keys() if self._earlier.is_from_format_1 else ():
+        for name in filter(
+            self._earlier.params.__contains__, params if self._earlier.is_from_format_1 else ()
+        ):
             plain = unspelt(params[name])
             stored = json.loads(json.dumps(plain, default=repr, skipkeys=True), parse_constant=lambda _: None)
             if stored == self._earlier.params[name]:
