@@ -178,6 +178,8 @@ class Submitted(Line, tag="submitted"):
     parent: Key | None = None  # None if it was added from outside.
     pickled: bytes | None = None
     priority: Priority = "normal"
+    # The numbers of the siblings whose results its parent has had since the submission before this one.
+    follows: list[int] = []
 
 
 class Handled(Line, tag="handled"):

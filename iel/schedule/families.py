@@ -26,6 +26,7 @@ class Family(Struct, eq=False):
     children: dict[str, Child] = {}
     open: dict[Child, None] = {}
     repeats: Counter[str] | None = None  # Of like submissions, in this attempt.
+    told: set[int] = set()  # The children whose results the parent has had since it last submitted one.
     end: tuple[bool, float | None] | None = None  # The parent's own: whether it was done, and its seconds.
 
 

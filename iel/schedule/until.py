@@ -13,6 +13,7 @@ from iel.workflow.tasks import PRIVATE, Key, Scope, instance_label, shown_tag
 Place = tuple[int, int]  # A group, and one of its instances.
 EVERYONE = None  # The audience of a tuple that no watcher put.
 TAGS_COMPARED = 1000
+MOST_COMPARISONS = 50  # Each takes milliseconds, and only the first few errors are shown.
 
 
 class Signals(Protocol):
@@ -31,6 +32,7 @@ class Until:
         """`root_of` gives the task of the workflow that a submitted one descends from."""
         self._workflow, self._groups, self._run_dir = workflow, workflow.groups, run_dir
         self._signals, self._units, self._root_of = signals, units, root_of
+        self._comparisons = 0
 
     def holds(self, instance: Instance) -> bool:
         if not (audiences := self._audiences(instance)):
@@ -99,6 +101,9 @@ class Until:
         """A queued tag that differs from this one by a misspelling, or by being private."""
         from difflib import get_close_matches
 
+        self._comparisons += 1
+        if self._comparisons > MOST_COMPARISONS:
+            return None
         queued = {shown_tag(other) for other in self._signals.first_tags(TAGS_COMPARED)} - {tag}
         by_name = {other.removeprefix(PRIVATE): other for other in sorted(queued)}
         close = get_close_matches(tag.removeprefix(PRIVATE), by_name, n=1, cutoff=0.8)

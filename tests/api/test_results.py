@@ -55,12 +55,13 @@ CODE = """
     def branch(n):
         for number in (n, n + 1):
             iel.submit("leaf", n=number)
-        return of("part")
+        return of("part") + of("leaf")
 
     def tree(n):
         before = of("leaf")
-        iel.submit("branch", n=10 * n)
+        iel.submit("leaf", n=-n).result()
         iel.submit("leaf", n=n)
+        iel.submit("branch", n=10 * n)
         return [before, of("leaf"), of("branch")]
 
     def forest():
@@ -78,8 +79,10 @@ def test_results_are_those_of_the_tasks_followed_on_any_number_of_ranks(project,
     assert [found[f"loop@{iteration}"] for iteration in range(3)] == [0, 1, 2]
     refusal, leaves = found["stray"]
     assert 'Give "stray" `depends: [part]`, or pass so_far=True' in refusal and leaves == []
-    assert [found[f"tree[n={n}]"] for n in (1, 2)] == [[[], [n], [[n]]] for n in (1, 2)]
-    assert found["forest"] == [10, 11, 1, 20, 21, 2]
+    assert [found[f"tree[n={n}]"] for n in (1, 2)] == [
+        [[], [-n, n], [[n, -n, 10 * n, 10 * n + 1]]] for n in (1, 2)
+    ]
+    assert found["forest"] == [-1, 1, 10, 11, -2, 2, 20, 21]
 
 
 def test_a_parent_that_runs_again_sees_its_children_as_it_did_at_first(project):

@@ -152,7 +152,7 @@ class Loans:
         if answer:
             child = self._submissions.families.children[wait.request.child]
             if child.line is not None and wait.request.observes:
-                self._submissions.observed(child)
+                self._submissions.told(child)
             reply = Reply(wait.request.ticket, child.line is not None)
             self._send(wait.rank, reply, [child.line] if child.line else ())
 

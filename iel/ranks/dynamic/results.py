@@ -48,6 +48,9 @@ class Results:
         homes = self._homes.get(module, {})
         followed = self._links.followed_by(self._lineage.root(asker), {*homes, *self._roots(module)})
         submitted = list(self._descendants(module, followed))
+        submitted += [key for key in self._lineage.before(asker) if key.step == self._steps.get(module)]
+        for child in own:
+            self._submissions.told(child)
         if keys := {child.key for child in own}:
             submitted += [key for key in self._lineage.children(asker) if key in keys]
         if not submitted and not any(map(followed.has_group, homes)):

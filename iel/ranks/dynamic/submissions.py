@@ -117,9 +117,11 @@ class Submissions:
         priority: Priority,
     ) -> Key:
         mark, child = self.families.find(parent, likeness)
+        family = self.families.by_parent[parent]
+        follows, family.told = sorted(family.told), set()
         if child is None:
             key = Key(len(self._groups) - 1, self._number, 0, self._steps[module], 0)
-            line = Submitted(key, values, clock.now(), mark, parent, pickled, priority)
+            line = Submitted(key, values, clock.now(), mark, parent, pickled, priority, follows)
             self._run.recorder.add(line)
             child = self._adopt(line)
         self.families.wake(child)
@@ -155,6 +157,11 @@ class Submissions:
                 self.families.wake(child)
         self._follow()
         return found
+
+    def told(self, child: Child) -> None:
+        """Its parent has had its result, so what that submits from now on follows it."""
+        self.families.by_parent[child.parent].told.add(child.key.instance)
+        self.observed(child)
 
     def observed(self, child: Child) -> None:
         if not child.done and not child.handled:
