@@ -17,8 +17,7 @@ from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay, given_result, relaying
 from iel.runners.wide import Wide
 from iel.workflow.records import Command, Module, Shell
-from iel.workflow.template import fill_text
-from iel.workflow.words import as_words
+from iel.workflow.template import fill_text, fill_texts
 
 if TYPE_CHECKING:
     from iel.transport.programs import Survey
@@ -100,14 +99,7 @@ class CommandRunner:
 
 
 def _words(context: Context, command: Command) -> list[str]:
-    words: list[str] = []
-    for word in command.words:
-        if isinstance(word, str):
-            words.append(word)
-        elif word.sole_name is None:
-            words.append(fill_text(word, context))
-        else:
-            words += as_words(context[word.sole_name])
+    words = [text for word in command.words for text in fill_texts(word, context)]
     if not words:
         raise TaskError("its command is empty")
     return words

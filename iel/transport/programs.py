@@ -11,8 +11,7 @@ from iel.transport.launchers import LAUNCHERS
 from iel.transport.linkage import linked_mpi
 from iel.workflow.shell import interpreter_of, names_by_position, syntax_of
 from iel.workflow.shell_syntax import ASSIGNMENT, MARK, Span, Syntax, read_syntax, unquoted
-from iel.workflow.template import Names, Text
-from iel.workflow.words import as_words
+from iel.workflow.template import Names, Text, as_texts
 
 NAMES = "|".join(sorted(LAUNCHERS))
 LAUNCHER = re.compile(rf"({NAMES})([._-](?!\w*sh$|py$)[\w.-]+)?")
@@ -70,7 +69,7 @@ class Survey:
             self.starts_ranks |= bool(LAUNCH_IN_CODE.search(str(line)))
             return
         with suppress(ValueError):  # Filling the line says why.
-            values = {position: as_words(names[name]) for position, name in names_by_position(line).items()}
+            values = {position: as_texts(names[name]) for position, name in names_by_position(line).items()}
             self._read_syntax(syntax_of(line), values)
 
     def read_words(self, words: Sequence[str]) -> None:

@@ -14,8 +14,7 @@ from iel.workflow.shell_failures import checks_for
 from iel.workflow.shell_numbers import decimal, read_numbers
 from iel.workflow.shell_ranks import sharing_outputs
 from iel.workflow.shell_syntax import DOCUMENT, MARK, VERBATIM, Span, Syntax, read_syntax
-from iel.workflow.template import Names, Text, as_text
-from iel.workflow.words import as_words
+from iel.workflow.template import Names, Text, as_text, as_texts
 
 VARIABLE = "IEL_VALUE_"
 SHELLS = ("bash", "sh", "dash")  # Bash runs the scripts of all three, as only it can see a pipe fail.
@@ -105,7 +104,7 @@ class _Filler:
         if (slot := self._syntax.slots.get(position)) is None:
             raise ValueError(f"{{{{{name}}}}} stands where the shell takes no value. Move it")
         is_list = isinstance(value, list | tuple) and span in self._syntax.words
-        texts = self.texts[position] = as_words(value) if is_list else [as_text(value)]
+        texts = self.texts[position] = as_texts(value) if is_list else [as_text(value)]
         if any("\0" in text for text in texts):
             raise ValueError(f"{{{{{name}}}}} holds a NUL character, which no shell line can")
         if slot.quote == "#":

@@ -96,9 +96,11 @@ def fill_text(text: Text, names: Names) -> str:
 def fill_texts(text: Text, names: Names) -> list[str]:
     """A text for each item if `text` is one placeholder for a list, and otherwise just one."""
     name = None if isinstance(text, str) else text.sole_name
-    if name is not None and isinstance(items := names[name], list):
-        return list(map(as_text, items))
-    return [fill_text(text, names)]
+    return [fill_text(text, names)] if name is None else as_texts(names[name])
+
+
+def as_texts(value: Any) -> list[str]:
+    return list(map(as_text, value)) if isinstance(value, list | tuple) else [as_text(value)]
 
 
 def fill_count(count: Count, names: Names) -> int:

@@ -60,12 +60,15 @@ def test_a_script_runs_under_its_interpreter_and_a_failure_names_its_line(projec
 def test_a_last_line_that_is_a_json_object_is_the_result(project):
     project.run(
         """
-        params: {text: $HOME}
+        params: {text: $HOME, codes: [007, 1E2], n: 010}
         modules:
           printed: {command: [printf, 'noise\\n{"a": 1}\\n\\n']}
           long:
             shell: seq 99999; echo "{\\"a\\":[$(seq -s, 9999)]}"; echo
             stdout: out
+          logged: {shell: 'seq 9; echo "{\\"a\\":[$(seq -s, 9999)]}"; echo'}
+          typed:
+            shell: printf '{"a":"%s %s %s"}' {{codes}} $(( {{n}} + 1 ))
           number: {command: echo 5}
           earlier: {shell: "echo '{\\"a\\": 1}'; echo done"}
           broken: {command: [echo, '{"a"']}
@@ -80,6 +83,8 @@ def test_a_last_line_that_is_a_json_object_is_the_result(project):
     assert results == {
         "printed": {"a": 1},
         "long": {"a": list(range(1, 10_000))},
+        "logged": {"a": list(range(1, 10_000))},
+        "typed": {"a": "007 1E2 11"},
         "variables": {"a": "$WORD tuples $HOME"},
     }
 

@@ -41,7 +41,7 @@ def read_script(reader: Reader, node: Node, what: str, is_wide: bool) -> Text:
     _check_jobs(reader, node, line, what)
     with suppress(ValueError):  # Its task says why.
         if is_wide and not LAUNCHER.search(text) and overwritten_file(syntax_of(line)):
-            reader.fail(
+            reader.doubt(
                 node,
                 f"every rank runs {what}, and each would write over what the others wrote with >. "
                 "Put $IEL_SEAT in the file's name, or write the file by `stdout` or by >>.",
@@ -71,7 +71,7 @@ def _check_jobs(reader: Reader, node: Node, line: Text, what: str) -> None:
     with suppress(ValueError):  # Its task says why.
         if (number := abandoned_job(syntax_of(line))) is not None:
             place = f"line {number} of {what}" if "\n" in str(line).strip() else what
-            reader.fail(
+            reader.doubt(
                 node,
                 f"{place} starts a job with &, which would be killed when the script ends. "
                 "Add `wait`, or `kill $!` if the job is only a helper.",

@@ -86,7 +86,7 @@ def _check_space_is_used(reader: Reader, search: Search, trials: Sequence[Module
     for key in search.space.keys:
         if key not in named:
             entry = node.value.get(key) if isinstance(node.value, dict) else None
-            reader.fail(
+            reader.doubt(
                 entry.key if entry and entry.key else node,
                 f'"{search.module}" never names {{{{{key}}}}}, so this key of the `space` changes nothing. '
                 f'Put it in the command or in `env`, as in env: {{VALUE: "{{{{{key}}}}}"}}, or remove it.',
