@@ -24,11 +24,12 @@ READS_A_PART = re.compile(
 ANSWERS_NO = re.compile(r"\b([efz]?grep|diff|cmp)\b")  # With status 1.
 
 STRICT = "set -e -o pipefail;"
-REPORT = """_iel_lifted=; set -E; trap '_iel_report "$LINENO"' ERR;
+# Before bash 5.1, the lines of `-c` count from 0.
+REPORT = """_iel_lifted=; _iel_offset=$((1 - LINENO)); set -E; trap '_iel_report "$LINENO"' ERR;
 _iel_report() {
     [[ ($- == *e* || $_iel_lifted) && $BASH_SUBSHELL == 0 ]] || return 0;
     local file=${BASH_SOURCE[1]-}; [[ -f $file ]] || file=;
-    echo "iel: stopped at line $1${file:+ of $file}" >&2;
+    echo "iel: stopped at line $((${#file} ? $1 : $1 + _iel_offset))${file:+ of $file}" >&2;
 };"""
 # The pipes of a file that the script reads in, or of `eval`, cannot be marked. Once one of those has been cut
 # off, the trap does the work of -e in that shell. Its 141 also comes back from the `eval` or the function.
@@ -41,6 +42,15 @@ _iel_lift() {
     [[ $(trap -p EXIT) ]] || trap '(($? != 141)) || exit 0' EXIT;
     set +e; _iel_lifted=1;
 };"""
+# No ERR trap runs in an `if`. So in a file that the script reads in, `... | grep -q` gives grep's answer alone.
+ANSWERS = """_iel_answer() {
+    [[ ! $_iel_relaxed ]] || { set -o pipefail; _iel_relaxed=; };
+    case ${1#[ef]} in "grep -q"*|"grep -"[a-zA-Z]q*|"grep --quiet"*)
+        [[ ! -o pipefail || ! -f ${BASH_SOURCE[1]-} ]] || { set +o pipefail; _iel_relaxed=1; };;
+    esac;
+};
+_iel_relaxed=; set -T; trap '[[ ${FUNCNAME-} == _iel_* ]] || _iel_answer "" "$_"' RETURN;
+trap '_iel_answer "$BASH_COMMAND" "$_"' DEBUG;"""
 INHERIT = "shopt -s inherit_errexit 2>/dev/null || :;"
 # A function that is exported is lost on its way through dash.
 MODULES = """declare -F module >/dev/null || [[ ! -r ${MODULESHOME-}/init/bash ]] ||
@@ -52,6 +62,7 @@ _iel_stage() {
     case $2,${3-} in 141,|0,141|1,141|101,141|120,141|125,141|141,141) ! read -t 0 -u 1 || exit 0;; esac;
     exit $(($2 ? $2 : $1));
 };"""
+WITNESS = " | PATH=/bin:$PATH exec cat"  # Before bash 5.1, `command cat` would give 1 for SIGPIPE.
 # The functions below are called by way of variables, as is the trap above. In another shell, to which the
 # script has exported a function of its own, these are not set and nothing is called.
 NOTE = f"""_iel_notes=${NOTES}; unset {NOTES}; _iel_note=_iel_note;
@@ -129,6 +140,8 @@ def checks_for(syntax: Syntax) -> Checks:
         before += [REPORT, UNMARKED]
     elif "\n" in syntax.source.strip():
         before.append(REPORT)
+    if programs & {"source", "."}:
+        before.append(ANSWERS)
     if syntax.is_understood:
         if syntax.substitutions:
             before.append(INHERIT)
@@ -192,7 +205,7 @@ def _stages(syntax: Syntax) -> Iterator[tuple[Span, str, str]]:
             if stage.end > stage.start and not _reads_state(syntax, stage):
                 # `tail -f` ends when it sees that its reader has gone, which a `cat` would hide.
                 may_be_cut = "python" in texts[index] or any(map(READS_A_PART.search, texts[index + 1 :]))
-                witness = " | command -p cat" if may_be_cut and not texts[index].startswith("tail") else ""
+                witness = WITNESS if may_be_cut and not texts[index].startswith("tail") else ""
                 # After a here-document, bash 5.2 would drop a `;`, and miscount lines without the braces.
                 yield stage, ' { ( trap "${_iel_stage-}" EXIT && ( ', f" ){witness} ); }}"
 

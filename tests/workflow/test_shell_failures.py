@@ -1,6 +1,7 @@
 """A script stops at every failure, and at nothing else. Bash runs each, without MPI."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,6 +46,7 @@ SUCCEED = {
     "echo late > >(sleep 0.2; cat); exit": "late\n",
     "exec > >(sleep 0.1; cat); sleep 99 | cat & kill $!; echo late": "late\n",
     "head -1 <(yes); cat <(grep absent /dev/null); diff <(echo a) <(echo a)": "y\n",
+    "echo 'g() { if yes | grep -q y; then echo a; fi; }; g' >f; . ./f; g; : b; echo $_": "a\na\nb\n",
     "echo a >f; echo $(<f); cat <(<f cat)": "a\na\n",
     "echo 'yes | head -1; g() { yes | head -1; }' >f; . ./f; g; x=$(g); eval 'yes | head -1'": "y\n" * 3,
 }
@@ -67,6 +69,8 @@ FAIL = {
     "(exit 3) & sleep 0.1 & wait $!": 3,
     "(sleep 0.1; exit 3) & true & wait $!; exit 0": 3,
     "cat <(exit 3)": 3,
+    "echo 'yes | grep -q y; (exit 3) | cat' >f; . ./f; echo on": 3,
+    "echo 'yes | grep -q y' >f; . ./f; (exit 3) | (cat); echo on": 3,
     "echo a > >(sleep 0.1; exit 3)": 3,
     "eval 'yes | head -1 >/dev/null'; (false; echo on); echo on": 1,
     "eval 'yes | head -1 >/dev/null'; false; echo on": 1,
@@ -77,11 +81,8 @@ FAIL = {
 
 def run(text, folder):
     script = fill_shell(text, {}, {})
-    words = [sys.executable, "-I", "-S", SUPERVISOR] * script.needs_supervisor + [
-        "/bin/bash",
-        "-c",
-        script.text,
-    ]
+    supervisor = [sys.executable, "-I", "-S", SUPERVISOR] if script.needs_supervisor else []
+    words = [*supervisor, shutil.which("bash"), "-c", script.text, "bash"]
     with open(folder / "out", "ab") as out, open(folder / "err", "ab") as err:
         child = subprocess.Popen(words, cwd=folder, stdout=out, stderr=err, start_new_session=True)
     try:
@@ -105,6 +106,4 @@ def test_a_failure_stops_the_script(tmp_path, text):
 
 def test_line_numbers_are_the_users(tmp_path):
     text = "yes | head -1 &\nwait\ncat <<E | cat\n\nE\nno_such_program\necho on\n"
-    assert run(text, tmp_path)[2] == (
-        "/bin/bash: line 6: no_such_program: command not found\niel: stopped at line 6\n"
-    )
+    assert run(text, tmp_path)[2].endswith("no_such_program: command not found\niel: stopped at line 6\n")
