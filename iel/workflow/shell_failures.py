@@ -42,7 +42,7 @@ _iel_lift() {
     [[ $(trap -p EXIT) ]] || trap '(($? != 141)) || exit 0' EXIT;
     set +e; _iel_lifted=1;
 };"""
-# No ERR trap runs in an `if`. So in a file that the script reads in, `... | grep -q` gives grep's answer alone.
+# No ERR trap runs in an `if`. So in a file that the script reads in, `| grep -q` gives only grep's answer.
 ANSWERS = """_iel_answer() {
     [[ ! $_iel_relaxed ]] || { set -o pipefail; _iel_relaxed=; };
     case ${1#[ef]} in "grep -q"*|"grep -"[a-zA-Z]q*|"grep --quiet"*)
