@@ -59,7 +59,7 @@ class Loader:
         source, _, name = target.rpartition(":")
         if source.endswith(".py") or not source.startswith("iel."):
             exit_tidily()
-        importlib.invalidate_caches()  # An earlier task may have written the file.
+        _forget_listings()  # An earlier task may have written the file.
         if (file := self.file_of(target)) is None:
             self.enter(home := self._own_home)
         elif not file.is_file():
@@ -101,3 +101,12 @@ class Loader:
     def forget(self, names: list[str] | None = None) -> None:
         self.imports.forget(names)
         self._found.clear()
+
+
+def _forget_listings() -> None:
+    """As `importlib.invalidate_caches`, whose own imports on some Pythons would find a user's `random.py`."""
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None or not Path(folder).is_absolute():
+            sys.path_importer_cache.pop(folder, None)
+        elif hasattr(finder, "invalidate_caches"):
+            finder.invalidate_caches()

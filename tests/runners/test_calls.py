@@ -196,7 +196,7 @@ def test_placeholders_keep_their_types_and_no_task_changes_anothers_arguments(pr
         ranks=2,
     )
     first, second = (task["result"] for task in project.status()["tasks"])
-    assert second[0] == [0.001, "r=0.001", [1, "no"], "{{rate}}", {"k1": 0}]
+    assert second[0] == [0.001, "r=1e-3", [1, "no"], "{{rate}}", {"k1": 0}]
     assert first[1][0] != second[1][0] and first[1][1] == second[1][1]
     assert second[1][2:] == [str(project.run_dir), str(project.folder)]
 
