@@ -289,7 +289,7 @@ def test_an_ensemble_from_a_table_gathers_the_members_that_worked(project):
     assert tasks["gather"][0]["result"] == [
         ["light one", "done", "1.5 10\n"],
         ["broken", "failed", ""],
-        ["lourd é", "done", "4.0 10\n"],
+        ["lourd é", "done", "4 10\n"],
     ]
     assert "status 3" in tasks["member"][1]["error"] and "negative mass" in tasks["member"][1]["error"]
 

@@ -109,16 +109,18 @@ def _marks_of_number(
     number: int | float, found: Collection[tuple[int, Form]], ranges: Sequence[Stepped]
 ) -> dict[Form, str]:
     plain = identity(number)
+    # Where a list has both 1 and "1", the text is meant to be a value of its own.
+    quoted = {
+        (text, True)
+        for position, (text, is_text) in found
+        if not is_text and (position, (text, True)) in found
+    }
+    found = [(position, form) for position, form in found if form not in quoted]
     if len({position for position, _ in found}) == len(found):
         return {form: plain for _, form in found if form[1]}
     # One column spells it in two ways. A range cannot be marked, so its spelling is the one to go by number.
     usual = next((str(axis[at]) for axis in ranges if (at := axis.position(number)) is not None), plain)
-    quoted = {text for position, (text, is_text) in found if is_text and (position, (text, False)) in found}
-    return {
-        (text, is_text): plain if text == usual else BY_TEXT + text
-        for _, (text, is_text) in found
-        if not (is_text and text in quoted)
-    }
+    return {form: plain if form[0] == usual else BY_TEXT + form[0] for _, form in found}
 
 
 class EarlierRun(Struct, frozen=True, dict=True):
