@@ -28,7 +28,8 @@ LONGEST_SECONDS = 10 * 365 * 86400
 CALL_SECONDS = 50e-6
 PROGRAM_SECONDS = 3e-3
 WIDE_SECONDS = 1e-3  # For a communicator.
-CHILD_SECONDS = 0.25  # For an isolated call's Python, or for the launcher of an MPI program.
+FORK_SECONDS = 0.02
+LAUNCH_SECONDS = 0.25  # For the launcher of an MPI program.
 
 
 class Cost(NamedTuple):
@@ -127,6 +128,9 @@ def _arguments(features: dict[str, float]) -> Launch:
 
 def _overhead(scope: Scope, ranks: int) -> float:
     module = scope.module
-    if (module.is_program and ranks > 1) or fill(module.isolate, scope):
-        return CHILD_SECONDS
+    is_isolated = fill(module.isolate, scope)
+    if ranks > 1 and (module.is_program or is_isolated):
+        return LAUNCH_SECONDS
+    if is_isolated:
+        return FORK_SECONDS
     return PROGRAM_SECONDS if module.is_program else WIDE_SECONDS if ranks > 1 else CALL_SECONDS
