@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 
-from tests.running import ROOT
+from tests.running import ROOT, kill_tree, wait_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -94,3 +94,17 @@ def test_the_tutorial_quotes_workflows_that_exist():
     assert quoted
     for excerpt in quoted:
         assert any(excerpt.items() <= workflow.items() for workflow in real), excerpt
+
+
+def test_state_in_tuples_is_carried_across_a_kill_and_a_resume(project):
+    shutil.copytree(EXAMPLES / "state", project.folder, dirs_exist_ok=True)
+    job = project.start("--set", "pause=0.2", "--set", "years=12")
+    journal = project.run_dir / "journal.jsonl"
+    wait_for(lambda: journal.exists() and journal.read_text().count('"ended"') > 4)
+    kill_tree(job)
+    assert "Resuming: 0 " not in project.run(None, None, "--resume").stderr
+    hares, lynxes, expected = 30.0, 4.0, []
+    for _ in range(12):
+        hares, lynxes = hares * (1.2 - 0.02 * lynxes), lynxes * (0.8 + 0.005 * hares)
+        expected.append(hares)
+    assert [task["result"] for task in project.tasks().values() if task["module"] == "hares"] == expected

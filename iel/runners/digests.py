@@ -34,7 +34,10 @@ def module_digests(workflow: Workflow, module: Module, supplied: Callable[..., A
     given += [module.env, module.cwd, module.stdin, module.stdout, module.templates, module.inputs]
     digests["arguments"] = digest([given, params_in(given, workflow.params)])
     if supplied is not None:
+        from iel.runners.closures import held_digest
+
         digests["function"] = digest(source_of(supplied))
+        digests["function's values"] = held_digest(supplied)
     elif isinstance(kind, Call) and isinstance(kind.target, str):
         digests["called file"] = called_file(workflow.folder, kind.target)
     elif isinstance(kind, Search):
