@@ -92,6 +92,14 @@ class Variants(Struct, frozen=True):
 Kind = Call | Library | Command | Shell | Kernel | Search | Variants
 
 
+class Output(Struct, frozen=True):
+    """A file or folder that a task makes."""
+
+    name: str
+    path: Text  # Relative to its `cwd`.
+    temp: bool = False  # It is removed once all that need it have succeeded.
+
+
 class Module(Struct, frozen=True):
     name: str
     kind: Kind
@@ -117,6 +125,10 @@ class Module(Struct, frozen=True):
     memory: int | Template = 0  # Bytes.
     max_size: Count | None = None  # Set if the size is elastic. `size` is then the least.
     keeps_child: bool = False  # Only its GPUs have it isolated, so one child may run task after task.
+    outputs: tuple[Output, ...] = ()
+    reads: tuple[Text, ...] = ()
+    wrap: tuple[Text, ...] = ()  # Words put before its program. One placeholder may give several.
+    references: tuple[str, ...] = ()  # Its placeholders that name a module, in its templates' sources too.
 
     @property
     def takes_room(self) -> bool:
@@ -192,6 +204,8 @@ class Workflow(Struct, frozen=True):
     rules: "tuple[Rule, ...]" = ()
     # Modules that use parameters, with those left as placeholders, so that a submitted task can have its own.
     unbound: dict[str, Module] = {}
+    # By group and `each` key, where files gave the values: the path, with `*` in place of the value.
+    patterns: dict[str, dict[str, str]] = {}
 
     def step_of(self, task: "Key") -> Step:
         return self.groups[task.group].steps[task.step]

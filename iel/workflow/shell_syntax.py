@@ -66,6 +66,7 @@ class Syntax:
         self.subscripts: list[tuple[str, Span]] = []  # With the array's name.
         self.documents: list[tuple[list[Span], Span]] = []  # A command's words, and its here-document.
         self.outputs: list[Output] = []
+        self.redirections: list[tuple[str, Span]] = []  # Each operator, with its file.
         self.is_understood = True  # If not, its pipes and jobs may have been misread.
 
     def text(self, span: Span) -> str:
@@ -219,6 +220,7 @@ class _Scanner:
                     self.pending.append((words, self.syntax.text(target), redirection.endswith("-")))
                 else:
                     self.syntax.words.add(target)
+                    self.syntax.redirections.append((redirection, target))
                 if found := OUTPUT.fullmatch(redirection):
                     self.syntax.outputs.append(Output(words, found[1] or "1", target))
             elif not words and self.peek(KEYWORD) in ("}", "fi", "done", "esac", "then", "else", "do"):

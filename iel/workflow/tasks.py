@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from iel.workflow.records import Call, Given, Group, Library, Module, Search, Step, Workflow
+from iel.workflow.records import Call, Given, Group, Library, Module, Output, Search, Step, Workflow
+from iel.workflow.references import OWN_OUTPUT, Reference, reference_in
 from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import Point, identity, spelling
 from iel.workflow.template import Text, fill_count, fill_text, names_in
@@ -189,7 +190,30 @@ class Scope:
                 return str(self.workflow.folder)
         if self.step.space is not None and name in self.step.space.keys:  # Its condition does not hold.
             return self.workflow.params.get(name)
+        if name not in self.workflow.params:
+            for output in self.module.outputs:
+                if name == OWN_OUTPUT + output.name:
+                    return self.output(output)
         return self.workflow.params[name]
+
+    @property
+    def cwd(self) -> str:
+        return str(self.workflow.folder / fill_text(self.module.cwd or "", self))
+
+    def output(self, output: Output) -> str:
+        return str(Path(self.cwd, fill_text(output.path, self)))
+
+    def reference(self, name: str) -> Reference | None:
+        """What the placeholder refers to, unless a parameter or a column has its name."""
+        if name in self._typed() or name in self.workflow.params:
+            return None
+        return reference_in(name, self.workflow.modules)
+
+    def is_temp(self, reference: Reference) -> bool:
+        choices = self.workflow.choices_of(self.workflow.modules[reference.module])
+        return any(
+            item.temp for module in choices for item in module.outputs if item.name == reference.output
+        )
 
     def folder(self, path: Path) -> str:
         """Called with a folder that a placeholder names. A running task's scope makes it."""
@@ -215,7 +239,7 @@ def _with_arguments(module: Module, arguments: Point) -> Module:
 
 def placeholders_of(module: Module) -> set[str]:
     programs = [astuple(part) for part in (module.kind, module.restart) if part is not None]
-    return set(names_in([programs, astuple(module)]))
+    return set(names_in([programs, astuple(module), [output.path for output in module.outputs]]))
 
 
 def search_of(scope: Scope) -> Search | None:

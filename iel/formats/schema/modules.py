@@ -81,6 +81,8 @@ ELASTIC: Described = {
 SIZE = either("object", mapping(ELASTIC, ["max"]), COUNT)
 SIZES = either("array", {"items": shapes.whole(1), "minItems": 1}, TEXT)
 WORDS = several(TEXTS)
+TEMP: Described = {"temp": (TEXT, "A path that is removed once all that need it have succeeded.")}
+OUTPUT = either("object", mapping(TEMP, ["temp"]), TEXT)
 
 ARGUMENT: Described = {
     "get": (TEXT, "The tag of an array to take from the tuple space."),
@@ -120,6 +122,9 @@ MODULE: Described = {
     "stdout": (TEXT, "A file for its standard output (the task's log)."),
     "templates": (named(TEXT), "Files to write in `cwd`, each from a source whose placeholders are filled."),
     "inputs": (TEXTS, "Files or folders to link into `cwd`."),
+    "reads": (TEXTS, "Files, folders or globs whose change makes the task run again. They are not linked."),
+    "outputs": (named(OUTPUT), "Files or folders that the task makes, by name, relative to `cwd`."),
+    "wrap": (WORDS, "Words put before the program, the shell or a call's Python, such as a container's."),
     "puts": (TEXTS, "Tags that it puts, so that the planner sees the edges."),
     "gets": (TEXTS, "Tags that it takes, so that the planner sees the edges."),
     "global": (SIZES, "A kernel's one to three sizes, or the argument whose shape they are."),

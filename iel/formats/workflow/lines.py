@@ -95,19 +95,21 @@ def read_variable(reader: Reader, name: str, node: Node) -> Text:
     return value
 
 
-def split_command(reader: Reader, node: Node, remedy: str = "Use `shell`") -> list[Node] | None:
+def split_command(
+    reader: Reader, node: Node, remedy: str = "Use `shell`", what: str = "`command`"
+) -> list[Node] | None:
     """It is split before any value is put in, so a value is always one word."""
     line = PLACEHOLDER.sub(lambda found: found[0].replace(" ", KEPT_SPACE), node.text or str(node.value))
     line = QUOTED.sub(lambda found: "" if found[0] == "\\\n" else found[0], line)
     try:
         parts = [part.replace(KEPT_SPACE, " ") for part in shlex.split(line)]
     except ValueError as error:
-        reader.fail(node, f"`command` cannot be split into words: {str(error).lower()}. Write it as a list.")
+        reader.fail(node, f"{what} cannot be split into words: {str(error).lower()}. Write it as a list.")
         return None
     if syntax := _shell_syntax(QUOTED.sub("_", PLACEHOLDER.sub("_", line.replace(KEPT_SPACE, " ")))):
         reader.fail(
             node,
-            f"`command` uses no shell, so {syntax} cannot work. {remedy}, "
+            f"{what} uses no shell, so {syntax} cannot work. {remedy}, "
             "or write a list of words if the program is to get it as it is.",
         )
     return [Node(part, node.line, node.column, part, path=node.path) for part in parts]

@@ -25,6 +25,7 @@ from iel.formats.workflow.sweeps import SweepReader
 from iel.workflow.errors import InputError, Problem, suggest
 from iel.workflow.policy import Policy
 from iel.workflow.records import Group, Kernel, Module, Variants, Workflow
+from iel.workflow.references import OWN_OUTPUT
 from iel.workflow.rules import Rule
 from iel.workflow.space import Sampling, Space
 from iel.workflow.spelling import spelt, unspelt
@@ -187,6 +188,7 @@ class _Loading:
             topology,
             rules,
             unbound,
+            {draft.name: found for draft in drafts if (found := self.sweeps.patterns.get(id(draft.each)))},
         )
         self._check_clashes(workflow)
         names = {key: node.key or node for key, node in nodes.items()}
@@ -291,7 +293,9 @@ class _Loading:
                 for step in group.steps:
                     if step.space is None or self._is_readable(step.space):
                         for name in _with_variants(modules, step.module):
-                            placeholders.check(self.uses[name], group.name, group.each, step.space)
+                            own = {OWN_OUTPUT + output.name for output in modules[name].outputs}
+                            uses = [use for use in self.uses[name] if use.rule or use.name not in own]
+                            placeholders.check(uses, group.name, group.each, step.space)
 
     def _is_readable(self, sweep: Space) -> bool:
         return id(sweep) not in self.sweeps.unreadable

@@ -3,10 +3,13 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, Reader, shown
 from iel.formats.workflow.isolation import with_default_isolation
 from iel.formats.workflow.lines import check_shell_in_command, read_script, read_variable, split_command
+from iel.formats.workflow.outputs import read_outputs, read_paths
 from iel.formats.workflow.spaces import read_pruning
 from iel.workflow.errors import suggest
 from iel.workflow.limits import LIMITS
@@ -47,14 +50,15 @@ RESOURCE_KEYS = (
     "cwd",
     "templates",
     "inputs",
+    "reads",
     "retries",
     "timeout",
 )
-RANK_KEYS = ("size", "gpus", "memory")
-PROGRAM_KEYS = (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "stdin", "stdout", "restart", "grace")
+RANK_KEYS = ("size", "gpus", "memory", "outputs")
+PROGRAM_KEYS = (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "stdin", "stdout", "restart", "grace", "wrap")
 KEYS_OF_KIND = {
-    "call": (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "args", "isolate"),
-    "library": (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "args", "isolate"),
+    "call": (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "args", "isolate", "wrap"),
+    "library": (*RESOURCE_KEYS, *RANK_KEYS, "puts", "gets", "args", "isolate", "wrap"),
     "command": PROGRAM_KEYS,
     "shell": PROGRAM_KEYS,
     "kernel": (*RESOURCE_KEYS, "args", "global", "local", "defines", "device", "binary"),
@@ -123,7 +127,14 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sa
         inputs=texts("inputs"),
         puts=(*texts("puts"), *own_tags),
         gets=(*texts("gets"), *(buffer.source for buffer in buffers if buffer.source is not None)),
+        outputs=tuple(read_outputs(reader, fields.get("outputs"))),
+        reads=read_paths(reader, fields.get("reads")),
+        wrap=_read_words(reader, fields["wrap"], "`wrap`") if "wrap" in fields else (),
     )
+    if module.wrap and isinstance(kind, Call | Library):
+        if limits.get("isolate", True) is not True:
+            reader.fail(fields["isolate"], "`wrap` needs a process of its own to wrap. Remove `isolate`.")
+        return replace(module, isolate=True)
     return module if "isolate" in limits else with_default_isolation(reader, module)
 
 
@@ -201,17 +212,19 @@ def _read_target(reader: Reader, kind: str, node: Node) -> Text:
     return target
 
 
-def _read_words(reader: Reader, node: Node) -> tuple[Any, ...]:
-    expanded = reader.expanded(node)
+def _read_words(reader: Reader, node: Node, what: str = "`command`") -> tuple[Any, ...]:
+    expanded, is_wrap = reader.expanded(node), what == "`wrap`"
     if isinstance(expanded.value, list):
-        items = [word for item in expanded.value for word in reader.items(item)]
-        words = [reader.text(item, "a word of `command`") for item in items]
+        nodes: list[Node] | None = expanded.value
     elif isinstance(node.value, dict):
-        words = [reader.text(node, "`command`")]
+        return (reader.text(node, what),)
     else:
-        if (nodes := split_command(reader, node)) is None:
-            return ("",)
-        words = [reader.text(word, "a word of `command`") for item in nodes for word in reader.items(item)]
+        nodes = split_command(reader, node, "Put it in a script" if is_wrap else "Use `shell`", what)
+    if nodes is None:
+        return ("",)
+    words = [reader.text(word, f"a word of {what}") for item in nodes for word in reader.items(item)]
+    if is_wrap:  # An empty parameter turns it off.
+        return () if words == [""] else tuple(words)
     if not words:
         reader.fail(node, "`command` is empty. Give a program and its arguments.")
     else:

@@ -47,6 +47,8 @@ class SweepReader:
         self.unreadable: set[int] = set()  # The ids of sweeps whose keys are not known.
         # By a sweep's id: the mistyped numbers that make text of their columns.
         self.botched: dict[int, list[tuple[Node, str]]] = {}
+        self.patterns: dict[int, dict[str, str]] = {}  # By a sweep's id, as `Workflow.patterns` has them.
+        self._found: dict[str, str] = {}  # Those of the sweep that is being read.
 
     def read(self, node: Node | None, what: str, as_typed: bool = False) -> Sweep:
         """With `as_typed` the values keep their spelling."""
@@ -55,6 +57,7 @@ class SweepReader:
             return Grid()
         node = reader.expanded(node)
         sweep: Sweep | None = None
+        self._found = {}
         if isinstance(node.value, dict):
             sweep = Grid(
                 {key: self.axis(reader.expanded(item), key, as_typed) for key, item in node.value.items()}
@@ -72,6 +75,7 @@ class SweepReader:
             sweep = Grid()
             self.unreadable.add(id(sweep))
         self.declare(node, sweep.keys, what)
+        self.patterns[id(sweep)] = dict(self._found)
         return sweep
 
     def report_botched(self, for_functions: Iterable[Sweep]) -> None:
@@ -100,6 +104,7 @@ class SweepReader:
             axis = self._list(reader.expanded(node.value["values"]), key, as_typed)
         elif "glob" in node.value:
             axis = self._glob(reader.keyed(node, f'the glob of "{key}"', ("glob",)).get("glob", node))
+            self._found[key] = "*"
         else:
             axis = read_range(reader, node, key)
         return _readable(axis) if axis and as_typed else axis or Listed([1])

@@ -13,7 +13,7 @@ from iel.web.pages.parts import line, panel, tile
 
 BY_DRIVER = "driver's"
 FIRST_KEYS = ("args", "global", "space", "size", "copies", "threads", "method", "minimize", "maximize")
-WIDE_KEYS = ("args", "space", "env", "templates", "inputs", "restart", "defines")
+WIDE_KEYS = ("args", "space", "env", "templates", "inputs", "reads", "outputs", "wrap", "restart", "defines")
 
 
 def modules_tab(editing: Editing) -> None:

@@ -1,0 +1,353 @@
+"""The one place that works out which files a task reads and writes.
+
+Paths are absolute. A file whose name needs another task's result is left out unless the scope has results.
+"""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from shutil import which
+from typing import Any
+
+from msgspec import Struct
+
+from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Workflow
+from iel.workflow.references import NotKnownYet
+from iel.workflow.spelling import Spelt
+from iel.workflow.sweep import Grid, Listed
+from iel.workflow.tasks import Scope
+from iel.workflow.template import (
+    TASK_NAMES,
+    Template,
+    Text,
+    as_text,
+    as_texts,
+    fill_text,
+    fill_texts,
+    names_in,
+)
+
+LONGEST_PATH = 4096
+GLOB = re.compile(r"[*?]|\[.+\]")
+# A word may hold a path after `=` or `@`, or be code with paths in it, as after `python -c`.
+INSIDE_WORD = re.compile(r"""[^\s"'=@,;()<>|&]+""")
+SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", os.path.join(sys.prefix, "bin", ""))
+
+
+class File(Struct, frozen=True, gc=False):
+    """A file or folder of one task."""
+
+    key: str  # The workflow's key that names it, or "program", or "reference" for another task's output.
+    path: str
+    name: str = ""  # An output's name, the placeholder of a reference, or the glob that found it.
+    temp: bool = False
+    source: str | None = None  # What a link leads to, or a template is filled from.
+
+
+def located(folder: str, name: str) -> str:
+    """The absolute path of a name in a folder, spelt one way. `..` after a link leads where it would."""
+    path = os.path.join(folder, name)
+    plain = os.path.normpath(path)
+    if "/../" in f"{path}/" and "\0" not in path:
+        above, _, rest = f"{path}/".rpartition("/../")
+        real = os.path.realpath(f"{above}/..")
+        if real != os.path.realpath(os.path.normpath(f"{above}/..")):
+            return os.path.normpath(f"{real}/{rest}")
+    return plain
+
+
+def outputs(scope: Scope) -> list[File]:
+    return [
+        File("outputs", located("", scope.output(item)), item.name, item.temp)
+        for item in scope.module.outputs
+    ]
+
+
+def writes(scope: Scope) -> list[File]:
+    """Its `outputs`, its `stdout`, the files that its `templates` give, and the links to its `inputs`."""
+    module, folder = scope.module, str(scope.workflow.folder)
+    found = outputs(scope)
+    with suppress(NotKnownYet):
+        cwd = scope.cwd
+        found += [File("stdout", located(cwd, name)) for name in _filled([module.stdout], scope)]
+        for target, source in module.templates:
+            with suppress(NotKnownYet):
+                path, origin = located(cwd, fill_text(target, scope)), fill_text(source, scope)
+                found.append(File("templates", path, source=located(folder, origin)))
+        for name in _each_filled(module.inputs, scope):
+            origin = located(folder, name)
+            if (link := located(cwd, os.path.basename(os.path.normpath(name)))) != origin:
+                found.append(File("inputs", link, source=origin))
+    return found
+
+
+def reads(scope: Scope) -> list[File]:
+    """What it is declared to read, whether or not that exists. A glob gives what it matches now."""
+    module, folder = scope.module, str(scope.workflow.folder)
+    found = [File("inputs", located(folder, name)) for name in _each_filled(module.inputs, scope)]
+    sources = _filled((source for _, source in module.templates), scope)
+    found += [File("templates", located(folder, name)) for name in sources]
+    found += _code(scope)
+    found += referred(scope)
+    if module.reads or module.stdin is not None:
+        with suppress(NotKnownYet):
+            found += _listed(scope)
+    return found
+
+
+def referred(scope: Scope) -> list[File]:
+    """The outputs of other tasks that its placeholders name."""
+    return [
+        File("reference", located("", path), reference.name, scope.is_temp(reference))
+        for name in scope.module.references
+        if (reference := scope.reference(name)) is not None and reference.output is not None
+        for path in as_texts(scope[name])
+    ]
+
+
+def _listed(scope: Scope) -> Iterator[File]:
+    """Its `reads` and `stdin`, which may be in its `cwd` or beside the workflow."""
+    module, folder, cwd = scope.module, str(scope.workflow.folder), scope.cwd
+    staged = {file.path for file in writes(scope) if file.source is not None}  # Their sources count.
+    for name in _filled([module.stdin], scope):
+        if (here := located(cwd, name)) not in staged:
+            yield File("stdin", here if os.path.exists(here) else located(folder, name))
+    for entry in module.reads:
+        for name, pattern in _with_patterns(entry, scope):
+            paths = list(dict.fromkeys(located(base, name) for base in (folder, cwd)))
+            if pattern is not None and not any(map(os.path.lexists, paths)):
+                matches = _matches(pattern, dict.fromkeys((folder, cwd)))
+                yield from (File("reads", path, name) for path in matches if path not in staged)
+                continue
+            present = paths if len(paths) == 1 else list(filter(os.path.lexists, paths))
+            if present or staged.isdisjoint(paths):
+                yield from (File("reads", path) for path in present or paths[:1] if path not in staged)
+
+
+def _code(scope: Scope) -> Iterator[File]:
+    kind, folder = scope.module.kind, str(scope.workflow.folder)
+    if not isinstance(kind, Call | Library | Kernel):
+        return
+    for target in _filled([kind.target], scope):
+        name = target.rpartition(":")[0]
+        if isinstance(kind, Kernel):
+            yield File("kernel", located(folder, name))
+            yield from (File("binary", located(folder, path)) for path in _filled([kind.binary], scope))
+        elif isinstance(kind, Library):
+            if "/" in name or os.path.exists(located(folder, name)):  # Or else it is the system's.
+                yield File("library", located(folder, name))
+        elif name.endswith(".py"):
+            yield File("call", located(folder, name))
+        else:
+            base = located(folder, name.replace(".", "/"))
+            paths = filter(os.path.isfile, (f"{base}.py", f"{base}/__init__.py"))
+            yield from (File("call", path) for path in paths)
+
+
+def may_read(scope: Scope) -> list[File]:
+    """Each path that its program, words, `args`, `env` or `each` could mean. Most of them are no files.
+
+    Those that are regular files count as read, unless the task wrote them. What `writes` gives is left out.
+    """
+    try:
+        cwd = scope.cwd
+    except NotKnownYet:
+        return []
+    module, folder = scope.module, str(scope.workflow.folder)
+    bases = [cwd, *(located(cwd, name) for name in _filled(_shell_words(module, "entered"), scope))]
+    found = {file.path: file for file in _programs(scope, cwd)}
+    for key, text, is_pattern in _texts(module):
+        for name, pattern in _with_patterns(text, scope, numbers=False):
+            for part in _paths_in(name):
+                for path in (located(base, part) for base in bases):
+                    found.setdefault(path, File(key, path))
+            if is_pattern and pattern is not None:
+                found |= {path: File(key, path, name) for path in _matches(pattern, bases)}
+    for name in _swept(scope):
+        found.setdefault(located(folder, name), File("each", located(folder, name)))
+    for file in writes(scope):
+        found.pop(file.path, None)
+    return list(found.values())
+
+
+def redirected(scope: Scope, part: str) -> list[File]:
+    """The files that its shell line takes with `<` ("read"), or empties with `>` ("emptied")."""
+    module = scope.module
+    with suppress(NotKnownYet):
+        if not _shell_words(module, "entered"):
+            names = _filled(_shell_words(module, part), scope)
+            return [File("shell", located(scope.cwd, name)) for name in names if _is_path(name)]
+    return []
+
+
+def names_files(module: Module) -> bool:
+    """Whether the workflow declares any file that the module's tasks read or write, besides its code."""
+    named = module.outputs, module.reads, module.inputs, module.templates, module.stdin, module.stdout
+    return any(named) or any(".outputs." in name for name in module.references)
+
+
+def is_same_for_all(workflow: Workflow, module: Module) -> bool:
+    """Whether `reads`, `may_read` and `writes` give the same for every task that a group has of the module.
+
+    A submitted task has values of its own. A number that is a whole word or argument is never a file's name.
+    """
+    kind = module.kind
+    target = [kind.target] if isinstance(kind, Call | Library | Kernel) else []
+    declared = [
+        module.cwd,
+        module.stdin,
+        module.stdout,
+        module.templates,
+        module.inputs,
+        module.reads,
+        target,
+    ]
+    declared += [[item.path for item in module.outputs], kind.binary if isinstance(kind, Kernel) else None]
+    paths = set(names_in(declared))
+    words: set[str] = set()
+    for text in (text for _, text, _ in _texts(module) if isinstance(text, Template)):
+        (words if text.sole_name else paths).update(text.names)
+    words -= {"copy", "iteration", "trial"}
+    if module.references or not (paths | words).isdisjoint(set(TASK_NAMES) - {"run_dir", "workflow_dir"}):
+        return False
+    for group in workflow.groups:
+        for step in group.steps:
+            if module.name not in (item.name for item in workflow.choices_of(workflow.modules[step.module])):
+                continue
+            if group.name in workflow.patterns:
+                return False
+            for sweep in (group.each, step.space):
+                for key in sweep.keys if sweep is not None else ():
+                    is_named = key in words or isinstance(kind, Call | Library)
+                    if key in paths or (is_named and sweep is not None and _has_text(sweep, key)):
+                        return False
+    return True
+
+
+def _has_text(sweep: Any, key: str) -> bool:
+    if isinstance(sweep, Grid) and not isinstance(sweep.axes[key], Listed):
+        return False
+    return not all(map(_is_number, sweep.column(key)))
+
+
+def _is_number(value: Any) -> bool:
+    """Unless it was typed like a name, as 007 is."""
+    if type(value) is Spelt:
+        return _is_number(value.value) and not re.match(r"0\d", value.text or "")
+    return value is None or type(value) in (int, float, bool)
+
+
+def _texts(module: Module) -> Iterator[tuple[str, Text, bool]]:
+    """Each word, argument and variable, with its key, and whether a shell would expand a glob in it."""
+    kind = module.kind
+    yield from (("wrap", word, False) for word in module.wrap)
+    yield from (("env", value, False) for _, value in module.env)
+    if isinstance(kind, Command):
+        yield from (("command", word, False) for word in kind.words)
+    elif isinstance(kind, Shell):
+        yield from (("shell", word, True) for word in _shell_words(module, "named"))
+    elif isinstance(kind, Call | Library):
+        yield from (("args", text, False) for text in _strings(kind.args))
+
+
+def _strings(value: Any) -> Iterator[Text]:
+    if isinstance(value, str | Template):
+        yield value
+    elif isinstance(value, os.PathLike):
+        yield os.fspath(value)
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _shell_words(module: Module, part: str) -> tuple[Text, ...]:
+    if not isinstance(module.kind, Shell):
+        return ()
+    from iel.workflow.shell_words import words_of
+
+    found: tuple[Text, ...] = getattr(words_of(module.kind.line), part)
+    return found
+
+
+def _programs(scope: Scope, cwd: str) -> Iterator[File]:
+    """Those of the system, and Python, are left out, so that an upgrade runs nothing again."""
+    module = scope.module
+    first = module.kind.words[:1] if isinstance(module.kind, Command) else _shell_words(module, "programs")
+    for word in _each_filled([*module.wrap[:1], *first], scope):
+        if not _is_path(word):
+            continue
+        if "/" in word:
+            here = located(cwd, word)
+            yield File("program", here if os.path.exists(here) else located(str(scope.workflow.folder), word))
+        elif not word.startswith("python") and (path := _on_path(scope, word, cwd)):
+            yield File("program", path)
+
+
+def _on_path(scope: Scope, word: str, cwd: str) -> str | None:
+    from iel.workflow.environment import fill_environment
+
+    path = os.environ.get("PATH", os.defpath)
+    if any(name == "PATH" for name, _ in scope.module.env):
+        with suppress(ValueError, NotKnownYet):
+            path = fill_environment(scope.module.env, scope, os.environ)["PATH"]
+    found = which(word, path=os.pathsep.join(located(cwd, folder) for folder in path.split(os.pathsep)))
+    return None if found is None or found.startswith(SYSTEM_FOLDERS) else found
+
+
+def _swept(scope: Scope) -> Iterator[str]:
+    """The paths that its `glob` or `match` found and, since a function sees them all, its other texts."""
+    values = scope.values
+    for key, pattern in scope.workflow.patterns.get(scope.group.name, {}).items():
+        yield pattern.replace("*", as_text(scope[key]))
+    if isinstance(scope.module.kind, Call | Library):
+        yield from (text for text in map(str, _strings(values)) if _is_path(text))
+
+
+def _paths_in(word: str) -> Iterator[str]:
+    parts = [word, word.partition("=")[2], *INSIDE_WORD.findall(word[: 4 * LONGEST_PATH])]
+    return filter(_is_path, dict.fromkeys(parts))
+
+
+def _is_path(text: str) -> bool:
+    return 0 < len(text) < LONGEST_PATH and "\0" not in text and "\n" not in text
+
+
+def _filled(texts: Iterable[Text | None], scope: Scope) -> Iterator[str]:
+    for text in texts:
+        with suppress(NotKnownYet):
+            yield from () if text is None else (fill_text(text, scope),)
+
+
+def _each_filled(texts: Iterable[Text], scope: Scope) -> Iterator[str]:
+    for text in texts:
+        with suppress(NotKnownYet):
+            yield from fill_texts(text, scope)
+
+
+def _with_patterns(text: Text, scope: Scope, numbers: bool = True) -> list[tuple[str, str | None]]:
+    """Each name that the text gives, and its glob if it is one. A value's own `*` is no wildcard."""
+    if isinstance(text, str):
+        return [(text, text if GLOB.search(text) else None)]
+    try:
+        if text.sole_name is not None:
+            value = scope[text.sole_name]
+            items = value if isinstance(value, list | tuple) else [value]
+            return [(as_text(item), None) for item in items if numbers or not _is_number(item)]
+        name = fill_text(text, scope)
+    except NotKnownYet:
+        return []
+    if not GLOB.search("_".join(text.parts[::2])):
+        return [(name, None)]
+    return [(name, fill_text(text, {key: glob.escape(as_text(scope[key])) for key in text.names}))]
+
+
+def _matches(pattern: str, folders: Iterable[str]) -> list[str]:
+    if not _is_path(pattern):
+        return []
+    found = (
+        located(base, name) for base in folders for name in glob.glob(pattern, root_dir=base, recursive=True)
+    )
+    return sorted(set(found))
