@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from iel.journal.fingerprints import TaskFile
 from iel.journal.records import (
+    Began,
     Chosen,
     Committed,
     Ended,
@@ -19,6 +21,7 @@ from iel.journal.records import (
     Reported,
     Saw,
     Settled,
+    Shared,
     Staged,
     Started,
     Submitted,
@@ -48,6 +51,25 @@ class Past(Struct):
     variants: dict[Key, str] = {}  # What each task last ran as.
     decisions: list[Decision] = []
     reports: dict[Key, list[Reported]] = {}  # Those that a pruner saw, or else the last.
+    began: dict[Key, list[TaskFile]] = {}  # What tasks read that may have no `Ended`.
+    shared: dict[str, list[Shared]] = {}  # By module.
+    reopened: list[Ended] = []  # The lines of attempts that others followed, if they wrote files.
+
+    def module_of(self, task: Key) -> str:
+        """The module that the task ran as."""
+        return self.variants.get(task) or self.launched.groups[task.group].steps[task.step].module
+
+    def shared_by(self, record: Ended) -> Shared | None:
+        """The line with the rest of the files that this task read."""
+        lines = self.shared.get(self.module_of(record.task), [])
+        rank, start = record.ranks[0] if record.ranks else None, record.start or 0.0
+        fitting = (line for line in lines[::-1] if line.rank in (rank, None) and line.time <= start)
+        return next(fitting, None)
+
+    def read_by(self, record: Ended) -> list[TaskFile]:
+        """All the files that this task read."""
+        shared = self.shared_by(record)
+        return [*(shared.read if shared else ()), *(record.read or ())]
 
 
 def read_past(records: Iterable[Record]) -> Past | None:
@@ -78,7 +100,9 @@ def read_past(records: Iterable[Record]) -> Past | None:
             case Reopened():
                 for task, _ in record.tasks:
                     past.handled.discard(task)
-                    attempts = past.ended.pop(task).attempt
+                    if (last := past.ended.pop(task)).wrote:
+                        past.reopened.append(last)
+                    attempts = last.attempt
                     before = past.tried.get(task) or Tried(task, attempts)
                     past.tried[task] = replace(before, failures=before.failures + record.counts)
             case Committed() if record.checkpoint is None and record.unit.step != ROUND:
@@ -87,6 +111,10 @@ def read_past(records: Iterable[Record]) -> Past | None:
                 _add_commit(past, record)
             case Leased():
                 past.leases.setdefault(record.unit, []).extend(record.gets)
+            case Began():
+                past.began[record.task] = record.read
+            case Shared():
+                past.shared.setdefault(record.module, []).append(record)
             case Staged():
                 past.digests[record.task] = record.digest if isinstance(record.digest, dict) else {}
             case Saw():

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import asdict, replace
 
 from iel.journal.energy import EnergyRecord
+from iel.journal.fingerprints import TaskFile
 from iel.schedule.coupling import Coupled
 from iel.tuples.records import GetNote, PutNote
 from iel.workflow.device import Device
@@ -137,6 +138,8 @@ class Ended(Line, tag="ended", gc=False):
     gpus: list[list[str]] | None = None  # Of each rank.
     variant: str | None = None
     pruned: int | None = None  # A trial was stopped early, after so many reports.
+    read: list[TaskFile] | None = None  # As they were when it began. `Shared` has more.
+    wrote: list[TaskFile] | None = None  # As it left them. A folder is followed by the files in it.
 
     @property
     def is_plain(self) -> bool:
@@ -235,6 +238,22 @@ class Leased(Line, tag="leased"):
     gets: list[GetNote]
 
 
+class Began(Line, tag="began"):
+    """The `read` of a task that has yet to end, in case its checkpoints, tuples or folder outlive it."""
+
+    task: Key
+    read: list[TaskFile]
+
+
+class Shared(Line, tag="shared"):
+    """The files that a module's tasks read on one rank, from this time on, and that their lines leave out."""
+
+    module: str
+    read: list[TaskFile]
+    rank: int | None = None  # None for the tasks that a resume has carried over.
+    time: float = 0.0
+
+
 class Staged(Line, tag="staged"):
     """The digests of the files that a task began with, by what they are, such as its templates."""
 
@@ -327,6 +346,8 @@ Record = (
     | Tried
     | Committed
     | Leased
+    | Began
+    | Shared
     | Staged
     | Saw
     | Settled

@@ -31,7 +31,15 @@ class Edits:
         folder: Path,
         launched: Launched,
         functions: Mapping[str, Callable[..., Any]],
+        kept: Collection[Key] = (),
+        forced: Collection[Key] = (),
     ) -> None:
+        """It changes nothing on disk. `kept` and `forced` have old keys, as have the results below."""
+        self._kept, self._forced = kept, forced
+        self.gone_temps: dict[Key, list[str]] = {}  # Absolute paths, by the task that made them.
+        self.replaced: dict[Key, list[str]] = {}  # Outputs that have changed, by the task that made them.
+        # If a task starts over, so must these, each with the reason: they made files that it needs.
+        self.makers: dict[Key, list[tuple[Key, str]]] = {}
         self._past, self._workflow, self._folder = past, workflow, folder
         self._digests, params = launched.digests, launched.params_digest
         if past.launched.version == 1:
@@ -64,7 +72,8 @@ class Edits:
         """Those of which no task can have changed, so that their tasks need not be looked at one by one."""
         past = self._past
         staged = {
-            past.launched.groups[key.group].steps[key.step].module for key in (*past.digests, *past.variants)
+            past.launched.groups[key.group].steps[key.step].module
+            for key in (*past.digests, *past.variants, *self._forced)
         }
         kinds = ((module.kind, self._changes[name]) for name, module in self._workflow.modules.items())
         rescored = {kind.module for kind, change in kinds if change and isinstance(kind, Search)}
@@ -73,6 +82,10 @@ class Edits:
 
     def change_in(self, old: Key, key: Key) -> str | None:
         """How the task has changed, given its old key and its new one."""
+        if old in self._forced:
+            return "--force names it"
+        if old in self._kept:
+            return None
         module = self._workflow.groups[key.group].steps[key.step].module
         if change := self._changes[module] or self._change_in_scoring(old, key):
             return change
@@ -129,6 +142,9 @@ class Edits:
             self._unchecked.append(key)
         self._past.digests[old] = before | now
         return None
+
+    def refuse_doubts(self, kept: Callable[[Key], Key | None]) -> None:
+        """Raises InputError if IEL cannot tell who changed a file of a task whose past stands."""
 
     def unchecked(self, reused: Collection[Key]) -> int:
         """How many of these tasks have files of which the past had no fingerprint."""

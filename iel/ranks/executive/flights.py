@@ -69,6 +69,8 @@ class Flight(Struct, eq=False):
         merged.restarted = any(part.restarted for part in self.parts)
         if any(part.pruned is not None for part in self.parts):
             merged.pruned = 0
+        for part in self.parts:
+            merged.read, merged.wrote = merged.read or part.read, merged.wrote or part.wrote
         causes = [(part.blameless, part.error) for part in self.parts if part.error is not None]
         if self.silent and self.interrupt:
             causes.append((self.interrupt.blameless, self.interrupt.reason))

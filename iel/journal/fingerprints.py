@@ -1,0 +1,181 @@
+"""Tells whether a file is as it was, without reading a large one twice."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from stat import S_ISDIR, S_ISREG
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+RUN_DIR = "{{run_dir}}/"
+FOLDER = -1  # In place of a size.
+SMALL_BYTES = 2**16  # Such a file is always read, since it can change twice within one tick of its clock.
+SHARED_BYTES = 2**22  # The hash of a larger file is saved in the run folder, for other ranks and launches.
+BLOCK_BYTES = 2**20
+HASH_LETTERS = 16
+NOT_LOOKED_INTO = ("__pycache__", ".git")
+
+
+class Fingerprint(Struct, frozen=True, array_like=True, gc=False):
+    """One state of a file, or of what a link leads to. A folder's says only that it is one."""
+
+    size: int
+    modified: int = 0  # Here and in `changed`, nanoseconds.
+    changed: int = 0  # No program can set this time back.
+    inode: int = 0
+    hash: str = ""  # Empty if the file was not read.
+
+    @property
+    def stamp(self) -> tuple[int, int, int, int]:
+        """While this stays, nothing has written the file."""
+        return self.size, self.modified, self.changed, self.inode
+
+
+class TaskFile(Struct, frozen=True, array_like=True, gc=False):
+    """A file that a task read or wrote, as the journal has it."""
+
+    path: str  # As `Fingerprints.stored` gives it.
+    key: str  # That of `workflow.files.File`, or "import". For an undeclared write, one of `UNDECLARED`.
+    found: Fingerprint | None  # None if it was not there.
+
+
+# What became of a file that a task only named, while the task ran.
+MADE, APPENDED, REWRITTEN, REMOVED = UNDECLARED = "made", "appended", "rewritten", "removed"
+
+
+def glance(path: str) -> Fingerprint | None:
+    """The fingerprint without its hash. None for what is neither a regular file nor a folder."""
+    try:
+        facts = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if S_ISREG(facts.st_mode):
+        if not facts.st_size and path.startswith(("/proc/", "/sys/", "/dev/")):
+            return None
+        return Fingerprint(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino)
+    return Fingerprint(FOLDER) if S_ISDIR(facts.st_mode) else None
+
+
+def is_same(old: Fingerprint | None, new: Fingerprint | None) -> bool:
+    """Whether the two are known to be of the same contents."""
+    if old is None or new is None:
+        return old is new
+    return old.hash == new.hash if old.hash and new.hash else old.stamp == new.stamp
+
+
+def hash_of(path: str, size: int, gives_up: Callable[[], object] = bool) -> str:
+    """Of the file's first `size` bytes. It is empty if they cannot be read."""
+    from hashlib import sha256
+
+    digest = sha256()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while size > 0 and (block := file.read(min(size, BLOCK_BYTES))):
+                digest.update(block)
+                size -= len(block)
+                if size > 0 and gives_up():
+                    return ""
+    except OSError:
+        return ""
+    return digest.hexdigest()[:HASH_LETTERS]
+
+
+class Fingerprints:
+    """Takes the fingerprints of one run's files."""
+
+    def __init__(self, run_dir: Path, folder: Path, saves: bool = False) -> None:
+        """`folder` is the workflow's. Only with `saves` does it write anything, until `save` is called."""
+        self._run_dir, self._folder = os.path.join(run_dir, ""), os.path.join(folder, "")
+        self._saves = saves
+        self._hashes: dict[tuple[int, int, int, int], str] = {}
+
+    def stored(self, path: str) -> str:
+        """An absolute path as the journal has it, so that the run folder and the workflow's can move."""
+        if not path.isascii():  # JSON cannot hold a name that is no UTF-8.
+            path = os.fsencode(path).decode(errors="backslashreplace").replace("\\x", "\0")
+        if path.startswith(self._run_dir) and not self._folder.startswith(self._run_dir):
+            return RUN_DIR + path[len(self._run_dir) :]
+        return path.removeprefix(self._folder)
+
+    def located(self, stored: str) -> str:
+        """The absolute path, now, of one that `stored` gave."""
+        first, *rest = stored.split("\0")
+        stored = first + "".join(chr(0xDC00 + int(part[:2], 16)) + part[2:] for part in rest)
+        if stored.startswith(RUN_DIR):
+            return self._run_dir + stored[len(RUN_DIR) :]
+        return os.path.join(self._folder, stored)
+
+    def take(self, path: str) -> Fingerprint | None:
+        """The file's fingerprint as it is now, with its hash."""
+        found = glance(path)
+        return found and self.hashed(path, found)
+
+    def hashed(self, path: str, found: Fingerprint, gives_up: Callable[[], object] = bool) -> Fingerprint:
+        """Adds the hash to what `glance` found."""
+        if found.hash or found.size == FOLDER:
+            return found
+        if found.size <= SMALL_BYTES:
+            return replace(found, hash=hash_of(path, found.size))
+        if not self._hashes.get(found.stamp):
+            self._hashes[found.stamp] = self._read_once(path, found, gives_up)
+        return replace(found, hash=self._hashes[found.stamp])
+
+    def is_unchanged(self, path: str, old: Fingerprint | None) -> bool:
+        """Whether the file has the contents that it had. It is read only if nothing else can tell."""
+        new = glance(path)
+        if old is None or new is None or old.size != new.size:
+            return old is new
+        if old.stamp == new.stamp and old.size > SMALL_BYTES:
+            return True
+        return is_same(old, self.hashed(path, new) if old.hash else new)
+
+    def inside(self, folder: str) -> Iterator[str]:
+        """The paths of the files under a folder, through links. Run folders are passed over."""
+        seen = {os.path.realpath(folder)}
+        for above, folders, names in os.walk(folder, followlinks=True):
+            if above != folder and "journal.jsonl" in names and "logs" in folders:
+                folders.clear()
+                continue
+            entered = []
+            for name in sorted(folders):
+                real = os.path.realpath(os.path.join(above, name))
+                if name not in NOT_LOOKED_INTO and real not in seen and real + os.sep != self._run_dir:
+                    seen.add(real)
+                    entered.append(name)
+            folders[:] = entered
+            yield from (os.path.join(above, name) for name in sorted(names))
+
+    def save(self) -> None:
+        """Leaves the hashes of large files for the workers."""
+        for stamp, found in self._hashes.items():
+            if stamp[0] > SHARED_BYTES and found:
+                with suppress(OSError):
+                    self._note_of(stamp).parent.mkdir(exist_ok=True)
+                    self._note_of(stamp).write_text(found)
+
+    def _note_of(self, stamp: tuple[int, ...]) -> Path:
+        return Path(self._run_dir, "hashes", "-".join(map(str, stamp)))
+
+    def _read_once(self, path: str, found: Fingerprint, gives_up: Callable[[], object]) -> str:
+        note = self._note_of(found.stamp)
+        digest = ""
+        with suppress(OSError):
+            if found.size > SHARED_BYTES and not self._saves:
+                digest = note.read_text()
+            elif found.size > SHARED_BYTES:
+                note.parent.mkdir(exist_ok=True)
+                with note.open("a+") as file:
+                    with suppress(OSError):  # Without locks, two ranks may both read it.
+                        fcntl.flock(file, fcntl.LOCK_EX)
+                    file.seek(0)
+                    if not (digest := file.read(HASH_LETTERS)):
+                        file.write(digest := self._read(path, found, gives_up))
+        return digest if len(digest) == HASH_LETTERS else self._read(path, found, gives_up)
+
+    @staticmethod
+    def _read(path: str, found: Fingerprint, gives_up: Callable[[], object]) -> str:
+        digest = hash_of(path, found.size, gives_up)
+        return digest if glance(path) == found else ""
