@@ -17,6 +17,7 @@ from iel.operations.plan import WORKFLOW_SUFFIXES, pick, plan_file, plan_workflo
 from iel.plan.graph import Front, Plan
 from iel.workflow.errors import Exit, InputError, count
 from iel.workflow.policy import ALGORITHMS, Aggregation, Combine, Evaluator, Goal, Policy
+from iel.workflow.writing import check_target
 
 DEVICES_SHOWN = 6
 
@@ -51,19 +52,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.plot:
         check_plot_path(options.plot)
+    if options.save:
+        check_target(options.save, "--save")
     note = partial(print, file=sys.stderr)
+    sources = [options.file]
     if options.file.suffix.lower() in WORKFLOW_SUFFIXES:
+        from iel.operations.check import check
+
         amend = partial(read_policy, options)
         front, policy = plan_workflow(options.file, overrides(options), options.ranks, amend, note)
+        if options.save or options.plot:  # The names of its tasks hold the cells of its tables.
+            sources = list(check(options.file, overrides(options)).workflow.sources)
     else:
         policy = read_policy(options, Policy())
         front = plan_file(options.file, policy, note)
     if options.pick is not None:
         front = pick(front, options.pick)
     if options.save:
-        write_plan(front.front[front.chosen], options.save)
+        write_plan(front.front[front.chosen], options.save, sources)
     if options.plot:
-        write_plot(front, policy, options.plot)
+        write_plot(front, policy, options.plot, sources)
     if options.json:
         print_json(front)
     else:

@@ -1,11 +1,14 @@
 """Draws a Pareto front, and the chosen plan's timeline, as an image."""
 
+from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from iel.plan.graph import Front, Plan
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.policy import Policy
+from iel.workflow.writing import check_target, write_target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,9 +22,10 @@ def check_plot_path(path: Path) -> None:
         raise InputError(Problem(f"cannot be drawn. End its name in {', '.join(SUFFIXES)}.", str(path)))
     if not path.parent.is_dir():
         raise InputError(Problem("is in a folder that does not exist. Make the folder first.", str(path)))
+    check_target(path, "--plot")
 
 
-def write_plot(front: Front, policy: Policy, path: Path) -> None:
+def write_plot(front: Front, policy: Policy, path: Path, sources: Iterable[Path] = ()) -> None:
     # A bare Figure, since pyplot would look for a display.
     from matplotlib.figure import Figure
 
@@ -29,11 +33,8 @@ def write_plot(front: Front, policy: Policy, path: Path) -> None:
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     _draw_front(figure.add_subplot(1, 2, 1), front, policy)
     _draw_plan(figure.add_subplot(1, 2, 2), front.front[front.chosen])
-    try:
-        figure.savefig(path, dpi=130)
-    except OSError as error:
-        message = f"cannot be written: {error.strerror}. Choose another path."
-        raise InputError(Problem(message, str(path))) from None
+    figure.savefig(image := BytesIO(), format=path.suffix[1:].lower(), dpi=130)
+    write_target(path, image.getvalue(), "--plot", sources)
 
 
 def _draw_front(axes: "Axes", front: Front, policy: Policy) -> None:

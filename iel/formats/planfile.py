@@ -1,5 +1,6 @@
 """A plan that a user picked from a front, as a file that a run can follow."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from iel.formats.json_document import Document
 from iel.plan.graph import Plan, Slot
+from iel.workflow.writing import write_target
 
 VERSION = 1
 
@@ -20,8 +22,9 @@ class _File(Struct):
     tasks: tuple[Slot, ...]
 
 
-def write_plan(plan: Plan, path: Path) -> None:
-    path.write_bytes(msgspec.json.encode(_File(VERSION, plan.seconds, plan.joules, plan.tasks)) + b"\n")
+def write_plan(plan: Plan, path: Path, sources: Iterable[Path] = ()) -> None:
+    data = msgspec.json.encode(_File(VERSION, plan.seconds, plan.joules, plan.tasks)) + b"\n"
+    write_target(path, data, "--save", sources)
 
 
 def read_plan(path: Path) -> Plan:

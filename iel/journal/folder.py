@@ -1,13 +1,16 @@
 """Where things are in a run folder."""
 
 import time
+from collections.abc import Collection, Iterable
 from itertools import count
 from pathlib import Path
 
 from iel.workflow.errors import InputError, Problem
+from iel.workflow.privacy import restrict, withheld
 from iel.workflow.tasks import folder_name
 
 RUNS = Path("runs")
+FOLDERS = ("logs", "tasks", "tuples", "requests", "replaced")  # Those that hold the workflow's values.
 
 
 def journal_path(run_dir: Path) -> Path:
@@ -23,11 +26,13 @@ def stop_path(run_dir: Path) -> Path:
     return run_dir / "stop"
 
 
-def make_run_dir(workflow_name: str, wanted: Path | None) -> Path:
-    """The folder that was asked for, or else a new one under `runs`."""
+def make_run_dir(workflow_name: str, wanted: Path | None, sources: Iterable[Path]) -> Path:
+    """The folder that was asked for, or a new one under `runs`. An empty one gets as private as `sources`."""
     try:
         if wanted is not None:
             wanted.mkdir(parents=True, exist_ok=True)
+            if not any(wanted.iterdir()):
+                restrict(wanted, sources)
             return wanted.resolve()
         RUNS.mkdir(exist_ok=True)
         stem = f"{folder_name(workflow_name)}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -38,9 +43,21 @@ def make_run_dir(workflow_name: str, wanted: Path | None) -> Path:
             except FileExistsError:
                 continue
             break
+        restrict(folder, sources)
         return folder.resolve()
     except OSError as error:
         raise cannot_write(wanted or RUNS, error) from None
+
+
+def keep_private(run_dir: Path, sources: Collection[Path]) -> None:
+    """Restrict the run's own entries, for a folder that was not empty or a workflow that became private."""
+    status = run_dir.stat()
+    if withheld(sources, run_dir, status.st_gid) & status.st_mode:
+        for name in FOLDERS:
+            (run_dir / name).mkdir(exist_ok=True)
+            restrict(run_dir / name, sources)
+        for path in run_dir.glob("journal*.jsonl"):
+            restrict(path, sources)
 
 
 def holds_a_run(run_dir: Path) -> InputError:

@@ -4,11 +4,12 @@ import os
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from iel.journal.folder import cannot_write, journal_path, log_path
+from iel.journal.folder import cannot_write, journal_path, keep_private, log_path
+from iel.workflow.privacy import restrict
 
 
 class Journal:
@@ -18,7 +19,8 @@ class Journal:
     place of the one before only when that much is written, so a kill at any moment leaves one whole.
     """
 
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Path, sources: Collection[Path] = ()) -> None:
+        """It is no more readable than the files in `sources`."""
         self.error: OSError | None = None  # Why the last flush failed. What it could not write is kept.
         self._run_dir = run_dir
         self._draft = journal_path(run_dir).with_suffix(".draft")
@@ -30,6 +32,8 @@ class Journal:
         try:
             log_path(run_dir, 0).parent.mkdir(exist_ok=True)
             self._file = os.open(self._draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o666)
+            restrict(self._draft, sources)
+            keep_private(run_dir, sources)
         except OSError as error:
             raise cannot_write(run_dir, error) from None
 

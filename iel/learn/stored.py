@@ -1,9 +1,9 @@
 """A trained model, and its file: a zip archive of a description in JSON and the model's own bytes."""
 
-import os
 import pickle
 import zlib
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -95,14 +95,14 @@ def _numbers(file: str, table: Columns, name: str, column: Column) -> Any:
     raise InputError(Problem(message, file, table.lines[row]))
 
 
-def save(trained: Trained, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+def packed(trained: Trained) -> bytes:
+    """The contents of a model's file."""
+    with ZipFile(contents := BytesIO(), "w", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(
             DESCRIPTION, msgspec.json.format(msgspec.json.encode(trained.description, enc_hook=repr))
         )
         archive.writestr(WEIGHTS, trained.model.dump())
-    os.replace(partial, path)
+    return contents.getvalue()
 
 
 def load(path: Path) -> Trained:

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from iel.api.context import Context, current
 from iel.api.progress import report
 from iel.api.task import ended
+from iel.journal.folder import journal_path
+from iel.journal.replaced import write_in_run
 from iel.learn.experiment import Experiment
-from iel.learn.stored import SUFFIX, save
+from iel.learn.stored import SUFFIX, packed
 from iel.runners.failure import TaskError
 from iel.workflow.errors import InputError
 from iel.workflow.records import Call, Search
@@ -67,7 +69,8 @@ def _keep(context: Context, experiment: Experiment, name: str, runs_once: bool) 
     trained = experiment.fit(_threads())
     folder = context.run_dir if runs_once else context.run_dir / context["task_dir"]
     path = folder / (name.replace("/", "_") + SUFFIX)
-    save(trained, path)
+    sources = [context.workflow.folder / experiment.settings.table, journal_path(context.run_dir)]
+    write_in_run(path, packed(trained), context.run_dir, sources)
     return {"held_out": trained.description.held_out, "model": str(path)}
 
 

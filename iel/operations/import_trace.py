@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from iel.formats.traces import Trace, read_trace
-from iel.workflow.errors import InputError, Problem
+from iel.workflow.errors import InputError
+from iel.workflow.writing import write_target
 
 HEADER = "# Written by `iel import`."
 LONGEST_WORK = 1e300  # The most seconds that a workflow may give.
@@ -28,8 +29,6 @@ def import_trace(source: Path, target: Path, time_scale: float) -> Imported:
     if not 0 <= time_scale < math.inf:
         raise InputError(f"--time-scale is {time_scale}. Give a number from 0, such as 0.01.")
     trace = read_trace(source)
-    if target.is_file() and not HEADER.encode().startswith(target.read_bytes()[: len(HEADER)]):
-        raise InputError(Problem("exists, and `iel import` did not write it. Give another -o.", str(target)))
     untimed = 0
     for task in trace.tasks:
         timed = task.seconds is not None and 0 <= task.seconds < math.inf
@@ -39,8 +38,7 @@ def import_trace(source: Path, target: Path, time_scale: float) -> Imported:
     work = sum(task.seconds or 0 for task in trace.tasks)
     if work >= LONGEST_WORK:
         raise InputError(f"At --time-scale {time_scale:g}, the tasks last too long. Give a smaller one.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(_workflow_text(trace, time_scale), encoding="utf-8")
+    write_target(target, _workflow_text(trace, time_scale).encode(), "-o", [source])
     edges = sum(len(task.parents) for task in trace.tasks)
     return Imported(str(target), len(trace.tasks), edges, untimed, work)
 

@@ -90,7 +90,7 @@ def launch(
     If a rank crashes, or so many are stuck that work is left, the job is launched again and resumes.
     """
     words = _launcher_words(request, workflow, ranks)
-    folder = make_run_dir(workflow.name, request.run_dir)
+    folder = make_run_dir(workflow.name, request.run_dir, workflow.sources)
     # -P keeps the current folder, which may hold a user's `random.py`, out of IEL's own imports.
     words += [sys.executable, "-P", "-m", "iel", "run", "--quiet", f"--run-dir={folder}"]
     words += [f"--set={setting}" for setting in request.settings]

@@ -27,6 +27,7 @@ from iel.operations.devices import choose_devices
 from iel.operations.features import check_scalars, no_kernels
 from iel.workflow.device import Device
 from iel.workflow.errors import InputError, Problem, suggest
+from iel.workflow.writing import write_target
 
 
 class Effort(Struct, frozen=True):
@@ -128,10 +129,7 @@ def save_binaries(settings: Settings, folder: Path) -> list[SavedBinary]:
                 if not isinstance(answer, Compiled):
                     raise InputError(_refused(path, answer))
                 target = folder / f"{path.stem}.{label}.bin"
-                folder.mkdir(parents=True, exist_ok=True)
-                draft = target.with_suffix(".draft")
-                draft.write_bytes(answer.content)
-                draft.replace(target)
+                write_target(target, answer.content, "--save-binary", [path])
                 saved.append(SavedBinary(device.id, str(path), str(target)))
     return saved
 

@@ -1,16 +1,18 @@
 """Writes a live or finished run as one file: a page to read, or a trace for other tools."""
 
-import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from iel.operations.export import SIGNATURE, chrome_trace, wfformat
+from iel.journal.folder import journal_path
+from iel.journal.replaced import put_aside
+from iel.operations.export import chrome_trace, wfformat
 from iel.operations.recording import Recording
 from iel.operations.report_sections import html_page
-from iel.workflow.errors import InputError, Problem
+from iel.workflow.writing import check_target, is_users, write_target
 
 Format = Literal["html", "chrome", "wfformat"]
 
@@ -20,7 +22,6 @@ FORMATS: dict[Format, tuple[Callable[[Recording], bytes], str]] = {
     "chrome": (chrome_trace, "trace.json"),
     "wfformat": (wfformat, "wfformat.json"),
 }
-HEAD_BYTES = 200  # Each format has the signature within them.
 
 
 class Reported(Struct):
@@ -36,47 +37,16 @@ def render(folder: Path, format: Format = "html") -> bytes:
 
 
 def write_report(folder: Path, target: Path | None, format: Format = "html") -> Reported:
-    """Without a `target` the file goes into the run folder. Only an earlier report is ever replaced."""
+    """Without a `target` the file goes into the run folder. Only an unedited report is ever replaced."""
     writer, default_name = FORMATS[format]
-    target = target or folder / default_name
-    _check_target(target)
+    if target is not None:
+        check_target(target, "-o")
     recording = Recording(folder)
     data = writer(recording)
-    try:
-        _write(target, data)
-    except OSError as error:
-        raise _cannot_write(target, error) from None
+    if target is None:
+        target = folder / default_name
+        with suppress(OSError):  # Then it is refused below.
+            if is_users(target):
+                put_aside(target.absolute(), folder.absolute(), folder.absolute())
+    write_target(target, data, "-o", [journal_path(folder)])
     return Reported(str(target), format, len(data), recording.summary.state, len(recording.tasks))
-
-
-def _check_target(target: Path) -> None:
-    try:
-        if target.is_dir():
-            raise InputError(Problem("is a folder. Give -o a file's name.", str(target)))
-        if not target.is_file():
-            return
-        with target.open("rb") as file:
-            head = file.read(HEAD_BYTES)
-    except OSError as error:
-        raise _cannot_write(target, error) from None
-    if head and SIGNATURE.encode() not in head:
-        raise InputError(Problem("exists, and `iel report` did not write it. Give another -o.", str(target)))
-
-
-def _write(target: Path, data: bytes) -> None:
-    """A browser that reloads, or a disk that fills, finds the last whole report."""
-    if target.exists() and not target.is_file():  # A pipe or a device must not be replaced.
-        target.write_bytes(data)
-        return
-    target = Path(os.path.realpath(target))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{os.urandom(8).hex()}.draft")
-    try:
-        draft.write_bytes(data)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _cannot_write(target: Path, error: OSError) -> InputError:
-    return InputError(Problem(f"cannot be written: {error.strerror}. Give another -o.", str(target)))

@@ -109,7 +109,7 @@ def run_as_rank(
             print(f"warning: {warning}", file=sys.stderr)
         workflow = checked.runnable(functions)
         terms = Terms(request.resume, request.relaunch, request.settings, request.ending(), functions)
-        return workflow, lambda: make_run_dir(workflow.name, request.run_dir), terms
+        return workflow, lambda: make_run_dir(workflow.name, request.run_dir, workflow.sources), terms
 
     def refuse(error: InputError) -> None:
         if report == "json":

@@ -1,6 +1,7 @@
 """Hands a run to the batch system."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from iel.journal.folder import RUNS, holds_a_run, journal_path, make_run_dir
 from iel.journal.holder import live_holder
+from iel.journal.replaced import put_aside
 from iel.operations.batch_script import Booking, System, script, submit_words
 from iel.operations.run import Request
 from iel.ranks.roles import needs_of
@@ -20,6 +22,7 @@ from iel.transport.launchers import launcher_words, without_job
 from iel.workflow.errors import InputError, Problem, count
 from iel.workflow.records import Workflow
 from iel.workflow.tasks import folder_name
+from iel.workflow.writing import holds, is_users, write_target
 
 SCRIPT = "job.sh"
 # Of Slurm's variables, those that are the site's or the user's. The rest describe the job that is ending.
@@ -33,6 +36,7 @@ class Submission(Struct, frozen=True):
     script: str  # Its path.
     text: str
     job: str | None = None
+    sources: list[str] = []  # The files that it is derived from.
 
 
 def local_system() -> System:
@@ -61,7 +65,22 @@ def prepare(asked: Request, booking: Booking, jobs: int) -> Submission:
     command += [f"--time={ceil(booking.seconds)}s"] if booking.system == "pbs" else []  # PBS is not asked.
     command += ["--", str(Path(str(request.source)).absolute())]
     text = script(booking, run_dir, Path.cwd(), command)
-    return Submission(booking.system, str(run_dir), str(run_dir / SCRIPT), text)
+    _check_edits(run_dir / SCRIPT, text, booking.system)
+    sources = list(map(str, workflow.sources))
+    return Submission(booking.system, str(run_dir), str(run_dir / SCRIPT), text, None, sources)
+
+
+def _check_edits(path: Path, text: str, system: System) -> None:
+    """A job would not run as it should without the commands that the user has added to its script."""
+    if is_users(path) and _commands(os.fsdecode(path.read_bytes())) != _commands(text):
+        again = f"cd {shlex.quote(str(path.parent))} && {submit_words(system, path, 1)[0]} {SCRIPT}"
+        message = f"has been edited. It resumes the run as it is: `{again}`. Or remove it, to get a new one."
+        raise InputError(Problem(message, str(path)))
+
+
+def _commands(text: str) -> list[str]:
+    """Without the options of its last command, which each submission may change."""
+    return [line.partition(" --in-job ")[0] for line in text.splitlines() if line and line[0] != "#"]
 
 
 def _cores(workflow: Workflow, booking: Booking) -> int | None:
@@ -81,8 +100,12 @@ def _unused_folder(name: str) -> Path:
 
 
 def write(submission: Submission) -> None:
-    make_run_dir("", Path(submission.run_dir))
-    Path(submission.script).write_bytes(os.fsencode(submission.text))
+    path, data = Path(submission.script), os.fsencode(submission.text)
+    sources = list(map(Path, submission.sources))
+    folder = make_run_dir("", path.parent, sources)
+    if is_users(path) and not holds(path, data):
+        print(f"The earlier {SCRIPT} is now {put_aside(path, folder, folder)}.", file=sys.stderr)
+    write_target(path, data, "--run-dir", sources)
 
 
 def write_and_send(submission: Submission) -> str:

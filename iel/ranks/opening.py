@@ -118,7 +118,7 @@ def open_run(
             say(resumption.report())
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
-        journal = Journal(folder)
+        journal = Journal(folder, workflow.sources)
         undo.callback(journal.close)
         recorder = Recorder(journal, launched, workflow.groups, roles.planner is not None)
         recorder.add(launched)

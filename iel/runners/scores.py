@@ -6,6 +6,7 @@ from pathlib import Path
 
 from iel.api.context import Context
 from iel.api.progress import latest
+from iel.journal.replaced import put_aside
 from iel.runners.failure import TaskError
 from iel.runners.relay import given_result
 from iel.workflow.errors import InputError
@@ -26,9 +27,9 @@ class Scores:
         if search.scores is None:
             self._file = task_dir(context.run_dir, context.workflow.groups, context.key) / USUAL_FILE
         else:
-            self._file = Path(fill_text(search.scores, context)).absolute()
-        if os.path.isfile(self._file):  # An earlier attempt or run left it.
-            self._file.unlink()
+            self._file = Path(os.path.abspath(fill_text(search.scores, context)))
+        if os.path.isfile(self._file):  # An earlier attempt or run left it, or it is the user's.
+            put_aside(self._file, context.run_dir, context.workflow.folder)
 
     def read(self, last_line: str) -> object:
         if self._is_named or self._file.exists():

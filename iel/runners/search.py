@@ -1,5 +1,6 @@
 """Concludes a search once its trials have ended: the table of trials, and the best of them."""
 
+from io import StringIO
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +9,8 @@ from iel.api.context import Context
 from iel.api.task import Result, ended, point_of
 from iel.api.tuples import put
 from iel.formats.table import write_table
+from iel.journal.folder import journal_path
+from iel.journal.replaced import write_in_run
 from iel.runners.failure import TaskError
 from iel.search.scores import costs, front
 from iel.workflow.records import Search
@@ -77,7 +80,6 @@ def _write_table(context: Context, search: Search, trials: dict[int, Result]) ->
             ]
         )
     folder = context.run_dir if search.runs_once else context.run_dir / context["task_dir"]
-    with (folder / f"{context.module.name.replace('/', '_')}.csv").open(
-        "w", encoding="utf-8", newline=""
-    ) as file:
-        write_table(file, columns, rows)
+    write_table(text := StringIO(newline=""), columns, rows)
+    path = folder / f"{context.module.name.replace('/', '_')}.csv"
+    write_in_run(path, text.getvalue().encode(), context.run_dir, [journal_path(context.run_dir)])

@@ -95,7 +95,7 @@ def launch(order: Order, parameters: Parameters, plan: Plan | None = None) -> Pa
     if order.slurm is None:
         with blaming("ranks"):
             _check_ranks(workflow, order.ranks)
-    folder = make_run_dir(workflow.name, None)
+    folder = make_run_dir(workflow.name, None, workflow.sources)
     try:
         settings = [*(parameters.settings() if workflow.planner else ()), *order.settings]
         if plan is not None:

@@ -206,6 +206,7 @@ class Workflow(Struct, frozen=True):
     unbound: dict[str, Module] = {}
     # By group and `each` key, where files gave the values: the path, with `*` in place of the value.
     patterns: dict[str, dict[str, str]] = {}
+    sources: tuple[Path, ...] = ()  # Its file and its tables. What is derived from them is as private.
 
     def step_of(self, task: "Key") -> Step:
         return self.groups[task.group].steps[task.step]

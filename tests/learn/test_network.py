@@ -1,7 +1,7 @@
 import pytest
 
 from iel.learn import predict
-from iel.learn.stored import save
+from iel.learn.stored import packed
 
 pytestmark = pytest.mark.torch
 
@@ -20,7 +20,7 @@ def test_a_saved_regression_predicts_as_it_did_and_in_the_unit_of_its_target(exp
     arguments = {"layers": [16], "epochs": 40, "learning_rate": 0.02, "optimizer": "sgd"}
     network = experiment(model="network", target="price", ignore="kind", metric="mae", **arguments)
     trained = network.fit(1)
-    save(trained, flowers.with_name("price.model"))
+    flowers.with_name("price.model").write_bytes(packed(trained))
     predicted = predict(flowers.with_name("price.model"), flowers)
     errors = [abs(predicted[row] - network.dataset.target[row]) for row in network.dataset.held_out]
     assert sum(errors) / len(errors) == pytest.approx(trained.description.held_out["mae"], abs=1e-3)

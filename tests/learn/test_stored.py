@@ -8,7 +8,7 @@ import pytest
 
 from iel.cli.main import main
 from iel.learn import predict
-from iel.learn.stored import save
+from iel.learn.stored import packed
 
 SAMPLE = Path(__file__).with_name("flowers_v1.model")
 NEW = "note,soil,width,length\n=1+1,clay,NA,0.1\nb,peat,NA,4.2\nc,,NA,7.9\n"
@@ -31,7 +31,8 @@ def test_a_model_of_version_1_still_predicts(new, capsys):
 
 
 def test_a_regression_predicts_in_the_unit_of_its_target(experiment, new, capsys):
-    save(experiment(target="price", ignore="kind", alpha=1e-6).fit(1), new.with_name("price.model"))
+    trained = experiment(target="price", ignore="kind", alpha=1e-6).fit(1)
+    new.with_name("price.model").write_bytes(packed(trained))
     # An unknown or missing soil is neither of the two, and so comes halfway.
     wanted = pytest.approx([1103, 1176, 1287], abs=0.1)
     assert predict(new.with_name("price.model"), new) == wanted
@@ -44,7 +45,7 @@ def test_categories_and_classes_keep_their_meaning_where_new_rows_look_like_numb
     (tmp_path / "new.csv").write_text("code,size\n12,2.0\n")
     for column in ("code", "size"):
         arguments = {"target": "open", "ignore": [], "columns": [column], "transforms": {"encode": [column]}}
-        save(experiment(table="codes.csv", **arguments).fit(1), tmp_path / "codes.model")
+        (tmp_path / "codes.model").write_bytes(packed(experiment(table="codes.csv", **arguments).fit(1)))
         assert repr(predict(tmp_path / "codes.model", tmp_path / "new.csv")) == "[False]"
         assert predict(tmp_path / "codes.model", tmp_path / "codes.csv")[:2] == [True, False]
 

@@ -189,6 +189,7 @@ class _Loading:
             rules,
             unbound,
             {draft.name: found for draft in drafts if (found := self.sweeps.patterns.get(id(draft.each)))},
+            (*([reader.folder / self.file.name] if self.file else []), *self.sweeps.table_files()),
         )
         self._check_clashes(workflow)
         names = {key: node.key or node for key, node in nodes.items()}

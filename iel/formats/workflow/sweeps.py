@@ -145,6 +145,9 @@ class SweepReader:
             reader.fail(node, f"the name {odd!a} is not UTF-8. Rename the file.")
         return Listed(paths)
 
+    def table_files(self) -> list[Path]:
+        return [path for path, _ in self._tables]
+
     def _table(self, node: Node, path: Path, as_typed: bool) -> Rows | None:
         if (path, as_typed) not in self._tables:
             self._tables[path, as_typed] = self._read_table(node, path, as_typed)

@@ -1,0 +1,65 @@
+"""Moves files that are in the way to `replaced/` in the run folder, where nothing takes them for results."""
+
+import errno
+import os
+from itertools import count
+from pathlib import Path
+
+from iel.workflow.writing import holds, write_whole
+
+REPLACED = "replaced"
+BESIDE = ".iel-replaced"  # For what is too large to be copied to another file system.
+COPIED_BYTES = 64 * 2**20
+
+
+def places(path: Path, run_dir: Path, base: Path, shelf: str) -> tuple[Path, Path]:
+    """Where a file goes in that folder of `replaced/`, by its path from `base`, or else beside itself."""
+    root = next(folder for folder in (run_dir, base, Path(path.anchor)) if path.is_relative_to(folder))
+    inside = run_dir / REPLACED / shelf / path.relative_to(root)
+    return inside, path.parent / BESIDE / run_dir.name / shelf / path.name
+
+
+def move_to(path: Path, run_dir: Path, base: Path, shelf: str) -> Path:
+    """Move a file to one of its `places`, which must be free, and return that."""
+    inside, beside = places(path, run_dir, base, shelf)
+    # The folder that the file was in may have been all that kept it private.
+    (run_dir / REPLACED).mkdir(exist_ok=True)
+    (run_dir / REPLACED / shelf).mkdir(0o700, exist_ok=True)
+    inside.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return path.rename(inside)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    if (path.is_dir() and not path.is_symlink()) or path.lstat().st_size > COPIED_BYTES:
+        beside.parent.mkdir(parents=True, exist_ok=True)
+        return path.rename(beside)
+    from shutil import move
+
+    return Path(move(path, inside))
+
+
+def put_aside(path: Path, run_dir: Path, base: Path) -> Path:
+    """Move a file, link or folder out of the way, over nothing that went before it. Returns its new path."""
+    for number in count(1):
+        shelf = "files" if number == 1 else f"files-{number}"
+        if all(map(_is_free, places(path, run_dir, base, shelf))):
+            break
+    return move_to(path, run_dir, base, shelf)
+
+
+def _is_free(place: Path) -> bool:
+    """Whether nothing is there, and no file or link stands where one of its folders must be."""
+    for folder in place.parents:
+        if folder.name in (REPLACED, BESIDE):
+            break
+        if folder.is_symlink() or folder.is_file():
+            return False
+    return not os.path.lexists(place)
+
+
+def write_in_run(path: Path, data: bytes, run_dir: Path, sources: list[Path]) -> None:
+    """Write a table or a model into a run folder, which may hold the user's files too."""
+    if os.path.lexists(path) and not holds(path, data):
+        put_aside(path, run_dir, run_dir)
+    write_whole(path, data, sources)
