@@ -11,7 +11,18 @@ from pathlib import Path
 from benchmarks.launching import execute
 
 NAMES = (
-    *("overhead", "isolation", "pipeline", "rivals", "scale", "exchange", "streams", "traces", "reports", "search"),
+    *(
+        "overhead",
+        "isolation",
+        "pipeline",
+        "rivals",
+        "scale",
+        "exchange",
+        "streams",
+        "traces",
+        "reports",
+        "search",
+    ),
     *("planning", "clustering", "kernels", "models", "adapting", "admission", "power", "simulating"),
 )
 PACKAGES = ("iel", "mpi4py", "numpy", "pyopencl", "numba", "pymoo", "xgboost")

@@ -80,7 +80,7 @@ class Isolated:
         sys.path[:] = dict.fromkeys([*(entry for entry in own if entry not in scene.path), *scene.path])
         self.environment = dict(os.environb)  # As it was started, before any library has changed it.
         self.process = TaskProcess(scene.workflow)
-        self.is_fork = False
+        self.called_package: str | None = None  # In a fork, which notes the libraries that it imports.
         self._scene = scene
         self._calls = CallRunner(self.process, {})
         self._connection: tuple[Address, Channel] | None = None
@@ -118,8 +118,8 @@ class Isolated:
         self.process.prepare_for(target_of(context))
         os.chdir(part.cwd)
         self.process.baseline.apply({"environment": (self.environment, part.environment)})
-        if self.is_fork:
-            self.process.loader.imports.collect_libraries()
+        if self.called_package is not None:
+            self.process.loader.imports.collect_libraries(self.called_package)
         api.running = context
         return context, function
 

@@ -5,6 +5,7 @@ If a library cannot be shared by forks, the server exits, and its worker starts 
 """
 
 import ast
+import atexit
 import ctypes
 import gc
 import json
@@ -17,6 +18,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -92,7 +94,11 @@ class ForkServer:
         self._generators.renew_after_fork()
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             finalizer.atexit = False  # The server's, as for a temporary folder, which later forks need too.
-        self._isolated.is_fork = True
+        if shutil := sys.modules.get("shutil"):
+            atexit.unregister(shutil.rmtree)
+        source = request.target.rpartition(":")[0]
+        is_package = not source.endswith(".py") and not source.startswith("iel.")
+        self._isolated.called_package = source.partition(".")[0] if is_package else ""
         self._run(request)
         self._say("imported", self._isolated.process.loader.imports.libraries)
         self._isolated.exit()
@@ -116,11 +122,10 @@ class ForkServer:
         source = request.target.rpartition(":")[0]
         if file := loader.file_of(request.target):
             loader.enter_home_of(file)
-        first = _leading_imports(file) if file else [(source, ())] if source else []
+        first = _leading_imports(file) if file else [(source, ())] if source.startswith("iel.") else []
+        first = list(takewhile(lambda one: not is_own(loader.homes.place_of(one[0])), first))
         with self._generators.gathering(), _noting_variables() as read:
             for name, parts in [*first, *((name, ()) for name in request.libraries)]:
-                if is_own(loader.homes.place_of(name)):
-                    break
                 if name not in request.unforkable and (parts or name not in sys.modules):
                     self._say("importing", name)
                     self._import(name, parts)
@@ -165,7 +170,7 @@ def _noting_variables() -> Iterator[set[str]]:
     read, encode = set(), environ.encodekey
 
     def noting(name: str) -> bytes:
-        if sys._getframe(1).f_code.co_name == "__getitem__":
+        if sys._getframe(1).f_code.co_name == "__getitem__" and isinstance(name, str):
             read.add(name)
         return encode(name)  # type: ignore[no-any-return]
 

@@ -30,7 +30,7 @@ class Homes:
         self._roots: dict[
             str, str
         ] = {}  # Of each home: the folder that holds its outermost package, or itself.
-        self._counts: Counter[str] = Counter()  # How many homes have a file or folder of each name.
+        self._counts: Counter[str] = Counter()  # How many homes have a file or package of each name.
         self._aliases: dict[str, ModuleType] = {}
         sys.path.insert(0, self._folder)
         os.environ[folders.VARIABLE] = self._folder
@@ -63,7 +63,9 @@ class Homes:
         if root in self._roots:
             return []
         self._roots[root] = root
-        names = [entry.removesuffix(".py") for entry in os.listdir(root)] if os.path.isdir(root) else []
+        entries = os.listdir(root) if os.path.isdir(root) else []
+        modules = (name for name in entries if name.endswith(".py") or _is_package(os.path.join(root, name)))
+        names = [name.removesuffix(".py") for name in modules]
         self._counts.update(set(names))
         if root not in sys.path:
             sys.path.insert(1, root)
@@ -74,12 +76,7 @@ class Homes:
         self.drop_aliases()
         self.current, root = home, self._roots[home]
         others = [entry for entry in sys.path if entry not in (root, home)]
-        if (
-            home != root
-        ):  # Behind the libraries, as a package's files are, and ahead of other packages' files.
-            packages = [entry for entry in others if self._roots.get(entry, entry) != entry]
-            others = [*(entry for entry in others if entry not in packages), home, *packages]
-        sys.path[:] = [root, *others]
+        sys.path[:] = [*dict.fromkeys((home, root)), *others]
 
     @contextmanager
     def visiting(self, name: str) -> Iterator[None]:

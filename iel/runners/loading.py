@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from iel.runners.failure import TaskError
 from iel.runners.homes import Homes
-from iel.runners.state.baseline import Baseline
+from iel.runners.state.baseline import Baseline, Values
 from iel.runners.state.imports import Imports
 from iel.workflow.collection import exit_tidily
 from iel.workflow.errors import suggest
@@ -38,14 +38,15 @@ class Loader:
         baseline.follow_library(baseline.changes_since(before))
         self._own_home = self.homes.current
         self.imports = Imports(baseline, self.homes, self._tasks_differ)
+        self.imports.on_forget = self._found.clear
 
     def file_of(self, target: str) -> Path | None:
         source = target.rpartition(":")[0]
         return (self._folder / source).resolve() if source.endswith(".py") else None
 
     def function(self, target: str) -> Callable[..., Any]:
-        if self._tasks_differ and self.imports.check_conditions():
-            self._found.clear()
+        if self._tasks_differ:
+            self.imports.check_conditions()
         if (found := self._found.get(target)) is None:
             found = self._found[target] = self._load(target)
             return found.function
@@ -53,6 +54,8 @@ class Loader:
             self.enter(found.home)
         if self.imports.is_asleep(found.module):
             importlib.import_module(found.module)
+            if target not in self._found:  # It has been imported afresh.
+                return self.function(target)
         return found.function
 
     def _load(self, target: str) -> _Found:
@@ -76,7 +79,7 @@ class Loader:
 
     def enter_home_of(self, file: Path) -> str:
         if hidden := [name for name in self.homes.add(file) if name in sys.modules]:
-            self.forget(hidden)
+            self.imports.forget(hidden)
         self.enter(home := str(file.parent))
         return home
 
@@ -86,21 +89,13 @@ class Loader:
         self._baseline.keep("sys.path", sys.path)
 
     @contextmanager
-    def put_aside(self) -> Iterator[None]:
+    def put_aside(self, settings: Values) -> Iterator[None]:
         """The running task lends its rank, and gets its home and its modules back afterwards."""
         home = self.homes.current
-        with self.imports.put_aside():
+        with self.imports.put_aside(settings):
             yield
             if self.homes.current != home:
                 self.enter(home)
-
-    def end_task(self) -> None:
-        if self.imports.end_task():
-            self._found.clear()
-
-    def forget(self, names: list[str] | None = None) -> None:
-        self.imports.forget(names)
-        self._found.clear()
 
 
 def _forget_listings() -> None:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -33,12 +34,15 @@ def with_default_isolation(reader: Reader, module: Module) -> Module:
 def _cannot_be_reset(reader: Reader, module: Module, kind: Call | Library) -> bool:
     if kind.target is None:  # A driver's function may not be able to travel.
         return False
-    code = b""
-    if isinstance(kind.target, str) and (file := kind.target.rpartition(":")[0]).endswith(".py"):
-        with suppress(OSError, ValueError):
-            code = (reader.folder / file).read_bytes()
-    if NEEDS_WORKER.search(code):
+    file = kind.target.rpartition(":")[0] if isinstance(kind.target, str) else ""
+    path = reader.folder / file if file.endswith(".py") else None
+    has_settings = not module.gpus and any(is_read_at_start(name) for name, _ in module.env)
+    if not (has_settings or (path and LASTING.search(_code(path)))):
         return False
-    return bool(LASTING.search(code)) or (
-        not module.gpus and any(is_read_at_start(name) for name, _ in module.env)
-    )
+    return path is None or not any(NEEDS_WORKER.search(_code(one)) for one in path.parent.glob("*.py"))
+
+
+def _code(path: Path) -> bytes:
+    with suppress(OSError, ValueError):
+        return path.read_bytes()
+    return b""

@@ -53,7 +53,6 @@ class Background:
         found: list[Any] = [thread for thread in threading.enumerate() if not thread.name.startswith("iel-")]
         if multiprocessing := sys.modules.get("multiprocessing.process"):
             found += multiprocessing.active_children()
-        found += getattr(sys.modules.get("subprocess"), "_active", None) or ()  # Started, and then dropped.
         return [item for item in found if item not in self._known]
 
     def _working(self) -> list[Any]:
@@ -67,9 +66,15 @@ def _is_working(item: Any) -> bool:
         return item.interval < IDLE_SECONDS
     if isinstance(item, threading.Thread):
         return runs_user_code(frame := sys._current_frames().get(item.ident or 0)) or not _awaits_work(frame)
-    if hasattr(item, "poll"):
-        return item.poll() is None
-    return not getattr(item, "_name", "").startswith("Loky") and not _is_pooled(item)
+    return (
+        not getattr(item, "_name", "").startswith("Loky") and not _is_pooled(item) and not _is_manager(item)
+    )
+
+
+def _is_manager(process: Any) -> bool:
+    """It serves until a finalizer ends it."""
+    finalizers = list(getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {}).values())
+    return any(argument is process for finalizer in finalizers for argument in finalizer._args or ())
 
 
 def _awaits_work(frame: Any) -> bool:

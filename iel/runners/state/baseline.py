@@ -22,9 +22,14 @@ class Baseline:
         self._unloaded = dict(LIBRARIES)
         self._add(process_settings())
         self.adopt_libraries()
+        for name in filter(
+            lambda name: name.endswith(" random"), self._settings
+        ):  # A driver may have seeded it.
+            _write(self._settings[name], None)
 
     def _add(self, settings: Settings) -> None:
         self.values |= {name: copied(setting.read()) for name, setting in settings.items()}
+        self.values |= dict.fromkeys(name for name in settings if name.endswith(" random"))  # Unseeded.
         self._settings |= settings
         self._index()
 
@@ -77,24 +82,23 @@ class Baseline:
         for name in names:
             self.keep(name, self._settings[name].read())
 
-    def reset_quickly(self) -> None:
-        """Restore the settings that take next to no time to read."""
+    def reset_quickly(self) -> Settings | None:
+        """Restore the settings that take next to no time to read. Returns those that it had to write."""
         try:
             if list(map(call, self._readers)) == self._expected:
-                return
+                return None
         except Exception:
             pass
-        self.restore({name: self.values[name] for name in self._quick})
+        return self.restore({name: self.values[name] for name in self._quick})
 
-    def restore(self, values: Mapping[str, Any]) -> bool:
-        """Returns whether it had to restore a setting that is slow to read."""
-        was_slow = False
+    def restore(self, values: Mapping[str, Any]) -> Settings:
+        """Returns the settings that it had to write."""
+        written: Settings = {}
         for name, wanted in list(values.items()):
             setting = self._settings[name]
             if differ(_read(setting), wanted):
-                _write(setting, wanted)
-                was_slow |= bool(setting.setters)
-        return was_slow
+                _write(written.setdefault(name, setting), wanted)
+        return written
 
 
 def _read(setting: Setting) -> Any:

@@ -5,15 +5,16 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 INSTALLED = re.compile(r"/(site|dist)-packages/")
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 # Imports ask for this, and `sysconfig` would itself import a module to find it.
 STANDARD_LIBRARY = os.path.dirname(os.path.dirname(re.__file__)) + os.sep
-UNSTEADY = re.compile(r"time|pid|urandom|now|entropy|secrets|uuid|SystemRandom")
+MOST_ITEMS = 10_000  # Of a container that may hold functions.
 
 
 def is_own(file: str | None) -> bool:
@@ -22,7 +23,25 @@ def is_own(file: str | None) -> bool:
 
 
 def _is_library(file: str) -> bool:
-    return bool(INSTALLED.search(file)) or file.startswith((PACKAGE, "<frozen", STANDARD_LIBRARY))
+    if INSTALLED.search(file) or file.startswith((PACKAGE, "<frozen", STANDARD_LIBRARY)):
+        return True
+    entries = (entry.rstrip(os.sep) + os.sep for entry in sys.path if isinstance(entry, str))
+    return any(
+        file.startswith(entry) and file[len(entry) :].partition(os.sep)[0] in _installed_in(entry)
+        for entry in entries
+    )
+
+
+@cache
+def _installed_in(folder: str) -> set[str]:
+    """The files and folders that pip has put there, as with --target."""
+    found: set[str] = set()
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.endswith(".dist-info"):
+                with open(os.path.join(folder, name, "RECORD"), errors="replace") as record:
+                    found.update(line.partition(",")[0].partition("/")[0] for line in record)
+    return found
 
 
 def names_reached(function: object) -> set[str] | None:
@@ -75,47 +94,14 @@ def _parts(value: Any) -> Iterator[Any]:
                 yield cell.cell_contents
     elif kind in (MethodType, staticmethod, classmethod):
         yield value.__func__
+    elif kind is partial:
+        yield value.func
+    elif kind in (dict, list, tuple):
+        items = islice(value.values() if kind is dict else value, MOST_ITEMS)
+        yield from [item for item in items if callable(item) or type(item) is dict]
     elif not issubclass(kind, type):
         yield kind
+        with suppress(AttributeError):  # As `functools.cache` keeps its function.
+            yield object.__getattribute__(value, "__dict__") if kind is not ModuleType else None
     elif is_own(getattr(sys.modules.get(value.__module__), "__file__", None)):
         yield from (*vars(value).values(), *value.__bases__)
-
-
-class ImportCode(NamedTuple):
-    """What a file does as it is imported: in its top level, and in its functions that this calls."""
-
-    texts: set[str]
-    names: set[str]
-    seeds_unsteadily: bool  # As with the time, so that no two imports are alike.
-
-
-def import_code(file: str) -> ImportCode:
-    import ast
-
-    try:
-        with open(file, "rb") as source:
-            tree = ast.parse(source.read())
-    except (OSError, SyntaxError, ValueError):
-        return ImportCode(set(), set(), False)
-    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    texts, names, is_unsteady = set(), set(), False
-    nodes: list[ast.AST] = [tree]
-    for node in nodes:
-        match node:
-            case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))) | ast.Import() | ast.ImportFrom():
-                continue
-            case ast.FunctionDef() | ast.AsyncFunctionDef():
-                nodes += [node.args, *node.decorator_list]
-                continue
-            case ast.Constant(value=str(text)):
-                texts.add(text)
-            case ast.Name(id=name) | ast.Attribute(attr=name):
-                names.add(name)
-            case ast.Call(func=ast.Name(id=name)) if name in functions:
-                nodes += functions.pop(name).body
-        if isinstance(node, ast.Assign | ast.Expr) and isinstance(node.value, ast.Call | ast.BinOp):
-            line = ast.unparse(node)
-            if "seed" in line.lower():
-                is_unsteady |= bool(UNSTEADY.search(line) or re.search(r"\.seed\((None)?\)", line))
-        nodes += ast.iter_child_nodes(node)
-    return ImportCode(texts, names, is_unsteady)

@@ -92,7 +92,7 @@ def of_torch(torch: Any) -> Setting:
 def renew() -> None:
     """Give entropy to the generators whose seeding cannot be seen: by `set_state`, or in compiled code."""
     if (random := sys.modules.get("numpy.random")) and isinstance(random.get_bit_generator(), random.MT19937):
-        words = sys.modules["numpy"].frombuffer(os.urandom(4 * MERSENNE_WORDS), "uint32")
+        words = memoryview(os.urandom(4 * MERSENNE_WORDS)).cast("I")
         random.set_state(("MT19937", words.tolist(), MERSENNE_WORDS))
     if numba := sys.modules.get("numba._helperlib"):
         for state in (numba.rnd_get_py_state_ptr(), numba.rnd_get_np_state_ptr()):
@@ -101,10 +101,15 @@ def renew() -> None:
 
 @contextmanager
 def put_aside() -> Iterator[None]:
-    """The streams that `renew` would lose go on afterwards from where they are."""
+    """The streams go on afterwards from where they are."""
     with ExitStack() as undo:
+        if python := sys.modules.get("random"):
+            undo.callback(python.setstate, python.getstate())
+        if hasattr(torch := sys.modules.get("torch"), "get_rng_state") and torch:
+            undo.callback(torch.set_rng_state, torch.get_rng_state())
         if (random := sys.modules.get("numpy.random")) and hasattr(random, "get_state"):
             undo.callback(random.set_state, random.get_state(legacy=False))
+            undo.callback(random.set_bit_generator, random.get_bit_generator())
         if numba := sys.modules.get("numba._helperlib"):
             for state in (numba.rnd_get_py_state_ptr(), numba.rnd_get_np_state_ptr()):
                 undo.callback(numba.rnd_set_state, state, numba.rnd_get_state(state))

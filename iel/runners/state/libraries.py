@@ -6,6 +6,7 @@ Each function is given its module once a task has imported that. Nothing here im
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial, wraps
 from operator import attrgetter
 from typing import Any
@@ -46,6 +47,9 @@ def _logging(logging: Any) -> Settings:
 
     def write(wanted: Mapping[str, Any]) -> None:
         for name, logger in loggers().items():
+            for handler in logger.handlers:
+                with suppress(OSError, ValueError):
+                    handler.flush()
             for fact, value in wanted.get(name, NEW_LOGGER).items():
                 setattr(logger, fact, list(value) if isinstance(value, list) else value)
         logging.root.setLevel(logging.root.level)  # It clears every logger's cache of levels.

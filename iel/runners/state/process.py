@@ -20,8 +20,14 @@ from iel.runners.state.baseline import Baseline
 from iel.runners.state.code import names_reached
 from iel.runners.state.native import reset_processor_modes
 from iel.runners.state.open_files import OpenFiles
+from iel.runners.state.settings import Settings, libc
 from iel.runners.state.strays import Strays, end_threads
-from iel.runners.state.streams import Streams, flush_original_streams, reset_descriptors
+from iel.runners.state.streams import (
+    Streams,
+    descriptors_put_aside,
+    flush_original_streams,
+    reset_descriptors,
+)
 from iel.workflow.records import Workflow
 
 SHORT_SECONDS = 0.002
@@ -31,6 +37,9 @@ REACHES = (
     "open|close|dup2|detach|reconfigure|stdin|__std|File|Process|fork|spawn|system|DLL|dll|ctypes|ffi|"
     "exec|eval"
 )
+QUICK_SETTERS = (
+    "environ|warnings|^(dps|prec|benchmark|deterministic|std(out|err)|tempdir)$|^set(_|def|rec)|^use_"
+)
 
 _threads: dict[int, Any] = threading._active  # type: ignore[attr-defined]
 
@@ -38,6 +47,8 @@ _threads: dict[int, Any] = threading._active  # type: ignore[attr-defined]
 class TaskProcess:
     def __init__(self, workflow: Workflow) -> None:
         """Takes the process, with its standard descriptors, as it now is."""
+        self._undo = ExitStack()
+        self._undo.enter_context(generators.put_aside())  # They may be a driver's.
         self.strays = Strays()
         self.baseline = Baseline()
         self._streams = Streams(self.baseline)
@@ -88,7 +99,7 @@ class TaskProcess:
         """After a failure: end what the call started. Its modules may hold those things, so they go too."""
         is_harmless = monotonic() - self._began < SHORT_SECONDS and self._is_tidy.get(self._last or "")
         if not is_harmless and self.end_started():
-            self.loader.forget()
+            self.loader.imports.forget()
 
     def end_started(self) -> bool:
         """Returns whether the last call had left any thread or process to end."""
@@ -107,27 +118,38 @@ class TaskProcess:
             self._reset_thoroughly()
         else:
             self.files.flush()
-            self.baseline.reset_quickly()
+            if undone := self.baseline.reset_quickly():
+                self._forget_spent(undone)
 
     def _reset_thoroughly(self) -> None:
         end_reusable_pools()
-        self.loader.end_task()
-        was_untidy = self._restore() | self.files.look()
+        self.loader.imports.end_task()
+        undone = self._restore()
+        self._forget_spent(undone)
+        was_untidy = self.files.look() or any(setting.setters for setting in undone.values())
         self.files.flush()
         if was_untidy and self._last is not None:
             self._is_tidy[self._last] = False
         self._last, self._is_dirty = None, False
 
-    def _restore(self) -> bool:
+    def _forget_spent(self, undone: Settings) -> None:
+        lasting = [setting for name, setting in undone.items() if not name.endswith((" random", " figures"))]
+        if lasting and self._last is not None:
+            self.loader.imports.forget_spent(
+                "|".join(setting.setters or QUICK_SETTERS for setting in lasting)
+            )
+
+    def _restore(self) -> Settings:
         flush_original_streams()
-        reset_descriptors(self._descriptors)
-        was_untidy = self.baseline.restore(self.baseline.values)
+        libc.fflush(None)
+        undone = self.baseline.restore(self.baseline.values)
+        reset_descriptors(self._descriptors)  # A task's own stream may close one when it is dropped.
         self._streams.reopen_if_changed()
         reset_processor_modes()
         generators.renew()
         self.background.leave()
         self.strays.leave()
-        return was_untidy
+        return undone
 
     @contextmanager
     def put_aside(self) -> Iterator[None]:
@@ -135,10 +157,12 @@ class TaskProcess:
         baseline, loader = self.baseline, self.loader
         own = self._last, self._began, self._is_dirty
         with ExitStack() as undo:
-            undo.callback(baseline.restore, baseline.read())
+            undo.callback(baseline.restore, settings := baseline.read())
+            undo.enter_context(descriptors_put_aside())
+            undo.enter_context(loader.put_aside(settings))
             undo.callback(baseline.keep, "recursion", baseline.values["recursion"])
             baseline.keep("recursion", sys.getrecursionlimit() + FRAMES_PER_LOAN)
-            for part in (loader.put_aside, generators.put_aside, pools_put_aside, self.background.put_aside):
+            for part in (generators.put_aside, pools_put_aside, self.background.put_aside):
                 undo.enter_context(part())
             undo.enter_context(self.strays.put_aside())
             self._streams.flush()
@@ -151,5 +175,7 @@ class TaskProcess:
     def close(self) -> None:
         self.prepare_for(None)
         self.loader.imports.close()
+        self.strays.close()
+        self._undo.close()
         for descriptor in self._descriptors:
             os.close(descriptor)

@@ -130,9 +130,15 @@ def _write_c_environment(wanted: Mapping[bytes, bytes]) -> None:
         os.putenv(name, value)
 
 
+_umask = 0o077
+
+
 def _read_umask() -> int:
-    os.umask(mask := os.umask(0o077))
-    return mask
+    """Only setting it reads it, and another thread may be making a file. So it is set to the likeliest."""
+    global _umask
+    if (found := os.umask(_umask)) != _umask:
+        os.umask(_umask := found)
+    return found
 
 
 def _read_alarm() -> tuple[float, float]:

@@ -27,6 +27,7 @@ class Strays:
         """The mark is the one that this process has in its environment."""
         self._owner, self._mark = os.getpid(), os.environ.get(STARTED_BY, "none")
         self._drivers = self._known = _children()
+        self._forks: set[int] | None = None
 
     def leave(self) -> None:
         """Those that there now are belong to tasks that have succeeded, and may serve later ones."""
@@ -48,9 +49,13 @@ class Strays:
         roots = [pid for pid, (parent, start) in found.items() if parent not in found and start >= tick]
         return end_trees([pid for pid in roots if pid not in self._known])
 
+    def close(self) -> None:
+        """What a driver forks from now on is its own."""
+        self._forks = _children() - self._drivers
+
     def end_all(self) -> None:
         if os.getpid() == self._owner:
-            end_trees(self._find(self._drivers, None))
+            end_trees(self._find(self._drivers if self._forks is None else _children() - self._forks, None))
 
     def _find(self, spared: set[int], own_mark: str | None) -> dict[int, tuple[int, int]]:
         """The parent and the starting tick of each. Given `own_mark`, those of commands are left out."""

@@ -4,8 +4,8 @@ import ctypes
 import io
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from operator import attrgetter
 
 from iel.runners.state.baseline import Baseline
@@ -67,6 +67,17 @@ def reset_descriptors(descriptors: Sequence[int]) -> None:
                 os.dup2(descriptors[number], number)
             libc.clearerr(stream)
             libc["__fpurge"](stream) if buffering is None else libc.setvbuf(stream, None, buffering, 0)
+
+
+@contextmanager
+def descriptors_put_aside() -> Iterator[None]:
+    """A task that lends its rank gets back what it has made of the standard ones."""
+    with ExitStack() as undo:
+        for number in range(3):
+            with suppress(OSError):  # It has closed it.
+                undo.callback(os.close, saved := os.dup(number))
+                undo.callback(os.dup2, saved, number)
+        yield
 
 
 def flush_original_streams() -> None:
