@@ -1,4 +1,4 @@
-"""An isolated call, in its own process. Run as a program, it is one rank of a call that has several."""
+"""An isolated call, in its own process. Run as a program, it is one rank of a wide or wrapped call."""
 
 from __future__ import annotations
 
@@ -160,17 +160,22 @@ def connect(address: Address) -> tuple[Channel, Frames]:
     return channel, channel.receive()[1]
 
 
-def main(address: Address) -> None:
-    world = import_module("mpi4py.MPI").COMM_WORLD
-    seat = int(os.environ.get(SEAT_VARIABLE, world.Get_rank()))
-    comm = world.Split(0, seat)  # A launcher may have numbered the hosts in an order of its own.
-    address = Address(address.token, [address.workers[seat]])
+def main(text: str, is_wrapped: bool = False) -> None:
+    """`text` is the task's address. A wrapped call keeps the path and the variables that its wrap has set."""
+    del sys.argv[1:]
+    address, comm = Address.parse(text), None
+    if len(address.workers) > 1:
+        world = import_module("mpi4py.MPI").COMM_WORLD
+        seat = int(os.environ.get(SEAT_VARIABLE, world.Get_rank()))
+        comm = world.Split(0, seat)  # A launcher may have numbered the hosts in an order of its own.
+        address = Address(address.token, [address.workers[seat]])
     channel, frames = connect(address)
     part, scene = map(pickle.loads, frames)
-    isolated = Isolated(scene)
-    isolated.run(address, channel, part._replace(environment=isolated.environment | part.environment), comm)
+    isolated = Isolated(scene._replace(path=list(sys.path)) if is_wrapped else scene)
+    environment = isolated.environment | ({} if is_wrapped else part.environment)
+    isolated.run(address, channel, part._replace(environment=environment), comm)
     isolated.exit()
 
 
 if __name__ == "__main__":
-    main(Address.parse(sys.argv.pop()))
+    main(sys.argv[1])

@@ -16,6 +16,7 @@ from iel.runners.last_line import last_line_of, printed_object
 from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay, given_result, relaying
 from iel.runners.wide import Wide
+from iel.runners.wrapping import wrap_of
 from iel.workflow.records import Command, Module, Shell
 from iel.workflow.template import fill_text, fill_texts
 
@@ -76,7 +77,7 @@ class CommandRunner:
             else:
                 words = _words(context, program)
                 name = shlex.quote(words[0])
-                words[0] = _find_program(words[0], cwd, context.workflow.folder, env["PATH"])
+                words = _found(context, words, env)
             stdin, stdout = _open_files(context, module, cwd, files)
             if wide and ranks:
                 source = stdin.name if stdin else os.devnull
@@ -105,6 +106,15 @@ def _words(context: Context, command: Command) -> list[str]:
     return words
 
 
+def _found(context: Context, words: list[str], env: dict[str, str]) -> list[str]:
+    """With the wrap first, and a path for what IEL starts. A wrap finds the program on its own PATH."""
+    cwd, folder = os.getcwd(), context.workflow.folder
+    if wrap := wrap_of(context):
+        beside = _here_or_beside_workflow(words[0], cwd, folder)
+        words = [*wrap, beside if os.sep in words[0] and os.path.exists(beside) else words[0], *words[1:]]
+    return [find_program(words[0], cwd, folder, env["PATH"]), *words[1:]]
+
+
 def _survey(context: Context, program: Command | Shell, env: dict[str, str]) -> "Survey":
     from iel.transport.programs import Survey
 
@@ -112,12 +122,11 @@ def _survey(context: Context, program: Command | Shell, env: dict[str, str]) -> 
     if isinstance(program, Shell):
         survey.read_line(program.line, context)
     else:
-        first, *rest = _words(context, program)
-        survey.read_words([_find_program(first, os.getcwd(), context.workflow.folder, env["PATH"]), *rest])
+        survey.read_words(_found(context, _words(context, program), env)[len(wrap_of(context)) :])
     return survey
 
 
-def _find_program(word: str, cwd: str, folder: Path, path: str) -> str:
+def find_program(word: str, cwd: str, folder: Path, path: str) -> str:
     if os.sep in word:
         found = _here_or_beside_workflow(word, cwd, folder)
         if os.access(found, os.X_OK):

@@ -18,12 +18,14 @@ from msgspec.structs import replace
 from iel.api.context import Context
 from iel.api.progress import Pruned
 from iel.runners.child import Part, Scene
+from iel.runners.command import find_program
 from iel.runners.failure import TaskError
 from iel.runners.forks import Forks
 from iel.runners.marks import KEPT_MARK, MARK
 from iel.runners.process import Processes, describe_exit
 from iel.runners.relay import Relay
 from iel.runners.wide import Wide
+from iel.runners.wrapping import NEEDS, python_words, wrap_of
 from iel.transport.messages import Outcome
 from iel.transport.waiting import wait_until
 from iel.workflow.records import Call
@@ -44,7 +46,7 @@ class Isolation:
         self, context: Context, function: Callable[..., Any] | None, hosts: Sequence[str], keep: str | None
     ) -> Outcome:
         """`function` is the one that a driver gave, if any, and `keep` as in `Assign`. Raises TaskError."""
-        processes = self._processes
+        processes, wrap = self._processes, wrap_of(context)
         with ExitStack() as undo:
             wide = undo.enter_context(Wide(context, hosts, processes.exchange)) if len(hosts) > 1 else None
             exchange = wide or processes.exchange
@@ -52,14 +54,15 @@ class Isolation:
             env = processes.environment() | {MARK: relay.address.token}
             if keep and context.module.keeps_child and not context.attempt.isolate:
                 env[KEPT_MARK] = keep
-            relay.setting = [_part(context, function, env), *([self._scene(context)] if wide else [])]
+            relay.setting = [_part(context, function, env), *([self._scene(context)] if wide or wrap else [])]
             if context.rank:
                 wait_until(lambda: relay.outcome or relay.deserted or exchange.check(), relay.serve)
             else:
                 status, _, stderr = self._run_process(context, function is None, env, relay, wide)
                 relay.drain()
                 if relay.outcome is None or (status and relay.outcome.error is None):
-                    raise TaskError(describe_exit("its process", status, stderr))
+                    needs = f"{NEEDS}\n" if wrap and not relay.was_greeted else ""
+                    raise TaskError(needs + describe_exit("its process", status, stderr))
         if relay.outcome is None:
             # Rank 0 learns the cause from mpiexec, and its failure then interrupts this rank.
             due = monotonic() + VERDICT_SECONDS
@@ -75,11 +78,15 @@ class Isolation:
         self, context: Context, has_target: bool, env: dict[str, str], relay: Relay, wide: Wide | None
     ) -> tuple[int, str, str]:
         processes, kind = self._processes, context.module.kind
-        if wide:
+        if wrap := wrap_of(context):
+            first = find_program(wrap[0], os.getcwd(), context.workflow.folder, env["PATH"])
+            words = [first, *wrap[1:], *python_words(), str(relay.address)]
+        else:
             words = [sys.executable, "-P", "-m", "iel.runners.child", str(relay.address)]
-            return processes.run(
-                wide.words(words, env, relay.address.token, own_mpi=True), env, relay, wide=wide
-            )
+        if wide:
+            words = wide.words(words, env, relay.address.token, own_mpi=True)
+        if wide or wrap:
+            return processes.run(words, env, relay, wide=wide)
         target = fill_text(kind.target or "", context) if has_target and isinstance(kind, Call) else ""
         source = target.rpartition(":")[0]
         file = context.workflow.folder / source if source.endswith(".py") else None

@@ -97,13 +97,13 @@ class Relay:
         self._context, self._exchange, self._listener = context, exchange, listener
         self._clients: dict[int, Client] = {}  # By descriptor, oldest first.
         self._questions: dict[int, Question] = {}  # By this worker's ticket.
-        self._was_greeted = False
+        self.was_greeted = False
         self._size = size
         self._session: Session | None = None  # Of its C and Fortran programs.
 
     @property
     def deserted(self) -> bool:
-        return self._was_greeted and not self._clients
+        return self.was_greeted and not self._clients
 
     @cached_property
     def _briefing(self) -> bytes:
@@ -159,7 +159,7 @@ class Relay:
         greeting = client.channel.socket.recv(1 + TOKEN_BYTES)
         if greeting[:1] not in (PYTHON, COMPILED) or greeting[1:] != self.address.token.encode():
             raise EOFError
-        is_first, client.greeted, self._was_greeted = not self._was_greeted, True, True
+        is_first, client.greeted, self.was_greeted = not self.was_greeted, True, True
         if greeting[:1] == PYTHON:
             client.channel.send(Reply(0), self.setting if self.setting and is_first else [self._briefing])
         else:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import astuple
 
 from iel.api.context import Context
+from iel.runners.command import find_program
 from iel.runners.failure import TaskError
+from iel.runners.wrapping import wrap_of
 from iel.workflow.records import Module
 from iel.workflow.shell import Interpreter, fill_shell, interpreter_of
 from iel.workflow.shell_failures import STOPPED, STRICT
@@ -36,25 +38,27 @@ def script_words(
     `ranks` is given if each of several ranks is to run it.
     """
     interpreter = interpreter_of(line)
+    if wrap := wrap_of(context):  # It finds the interpreter on its own PATH.
+        wrap[0] = find_program(wrap[0], os.getcwd(), context.workflow.folder, env["PATH"])
     if not interpreter.is_shell:
-        program = _find(interpreter.program, env["PATH"], os.getcwd())
-        return [program, *interpreter.options, _write(context, str(line).lstrip(), undo)]
+        program = interpreter.program if wrap else _find(interpreter.program, env["PATH"], os.getcwd())
+        return [*wrap, program, *interpreter.options, _write(context, str(line).lstrip(), undo)]
     own_variables = {name: env.get(name, "") for name, _ in module.env}
     try:
         script = fill_shell(line, context, own_variables, ranks.mpi_programs() if ranks else ())
     except ValueError as error:
         raise TaskError(str(error)) from None
     text = OUTLAST + script.text if ranks else script.text
-    if len(text) + sum(len(name) + len(value) for name, value in script.variables.items()) <= MOST_CHARACTERS:
+    is_short = len(text) + sum(map(len, (*script.variables, *script.variables.values()))) <= MOST_CHARACTERS
+    if is_short and not wrap:
         env.update(script.variables)
-    else:
+    else:  # A wrap may not pass variables on.
         values = script.variables | {"_iel_script": text}
-        file = _write(
-            context, "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()), undo
-        )
-        text = f'. {shlex.quote(file)} || exit; eval "$_iel_script"'
-    words = [*_bash(interpreter, env["PATH"]), "-c", text, "bash"]
-    return [sys.executable, "-I", "-S", SUPERVISOR, *words] if script.needs_supervisor else words
+        settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+        text = f'. {shlex.quote(_write(context, settings, undo))} || exit; eval "$_iel_script"'
+    bash, *options = _bash(interpreter, env["PATH"])
+    supervisor = [sys.executable, "-I", "-S", SUPERVISOR] if script.needs_supervisor else []
+    return [*wrap, *supervisor, "bash" if wrap else bash, *options, "-c", text, "bash"]
 
 
 def _bash(interpreter: Interpreter, path: str) -> list[str]:

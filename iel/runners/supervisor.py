@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, lambda *_: None)  # The script gets them too, and its traps decide.
         env = _environment() | {NOTES.encode(): b"%d" % descriptor}
-        shell = os.posix_spawn(words[0], words, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        shell = os.posix_spawnp(words[0], words, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
         if status := _status(shell):
             return status
         return _finish_jobs(descriptor) or _finish_substitutions(descriptor)
