@@ -1,5 +1,6 @@
 """A file that stays imported does for each task what a new import would."""
 
+import os
 import sys
 
 import pytest
@@ -116,3 +117,13 @@ def test_an_installed_module_that_is_called_in_isolation_is_imported_by_each_tas
     project.write("site-packages/mine.py", "import os\nLOADER = os.getpid()\ndef f(): return LOADER")
     project.run("modules: {a: {call: 'mine:f', copies: 3, isolate: true}}", ranks=2, env=project.installed())
     assert len({task["result"] for task in project.tasks().values()}) == 3
+
+
+def test_an_edit_that_keeps_a_files_size_and_time_is_not_hidden_by_its_bytecode(project):
+    project.write("m.py", "from lab import constants\ndef f(): return constants.K")
+    project.write("lab/__init__.py", "")
+    for k in (1, 2):
+        os.utime(project.write("lab/constants.py", f"K = {k}"), (1e9, 1e9))
+        project.run_dir = project.folder / f"run{k}"
+        project.run("modules: {a: {call: m.py:f}}", ranks=1, env={"PYTHONDONTWRITEBYTECODE": ""})
+        assert project.tasks()["a"]["result"] == k

@@ -12,8 +12,9 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from importlib.util import cache_from_source
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -97,6 +98,7 @@ class Imports:
             if name.partition(".")[0] in self._compiled or not is_own(place := self._homes.place_of(name)):
                 return self._load_library(name, rest)
             if (proper := self._homes.proper_name(name, place)) == name:
+                _drop_stale_bytecode(name, place or "")
                 return self._load_own(name, rest)
             with self._interruptible(True):
                 module = importlib.import_module(proper)
@@ -293,6 +295,15 @@ class Imports:
 
 def _is_code(value: object) -> bool:
     return isinstance(value, ModuleType | FunctionType | type | str | int | float)
+
+
+def _drop_stale_bytecode(name: str, place: str) -> None:
+    """Python takes a file for unchanged if it has the same size, and the same time to the second."""
+    path = os.path.join(place, *name.split(".")[1:]) if os.path.isdir(place) else place.removesuffix(".py")
+    for source in (f"{path}.py", f"{path}/__init__.py"):
+        with suppress(OSError):
+            if os.stat(source).st_ctime_ns > os.stat(cached := cache_from_source(source)).st_mtime_ns:
+                os.unlink(cached)
 
 
 def _seeds(settings: Iterable[str]) -> list[str]:
