@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event, Thread, current_thread
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from iel.transport.messages import Attempt, Frames, Message, Reply
-from iel.workflow.tasks import Scope
+from iel.workflow.references import Reference
+from iel.workflow.tasks import Key, Scope
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -48,6 +49,18 @@ class Context(Scope):
     def folder(self, path: Path) -> str:
         path.mkdir(parents=True, exist_ok=True)
         return str(path)
+
+    @property
+    def origin(self) -> Key:
+        handed = self.attempt.handed
+        if handed is not None and handed.root and not self.workflow.groups[handed.root.group].is_submitted:
+            return handed.root
+        return super().origin
+
+    def ended(self, reference: Reference, keys: list[Key]) -> list[tuple[Key, Callable[[], Any]]]:
+        from iel.api.referred import fetch
+
+        return self.remembered((reference.module,), lambda: fetch(self, reference, keys))
 
 
 running: Context | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from iel.cost.records import Query
 from iel.workflow.records import Call, Command, Library, Module, Shell, Workflow
+from iel.workflow.references import OWN_OUTPUT
 from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Scope
 from iel.workflow.template import fill_count, names_in
@@ -32,7 +33,8 @@ def describe_step(scope: Scope) -> Query | None:
     else:
         return None
     for name in {*names_in(given), *scope.values} - {"copy", "trial", *FOLDERS}:
-        values[name] = unspelt(scope[name])
+        if scope.reference(name) is None and not name.startswith(OWN_OUTPUT):
+            values[name] = unspelt(scope[name])
     features = {f"arg_{name}": float(value) for name, value in values.items() if _is_finite(value)}
     features["size"] = float(fill_count(module.size, scope) * fill_count(module.threads, scope))
     return Query(subject_of(scope.workflow, module), WORKERS, features)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from iel.transport.messages import Fault
+from iel.workflow.references import Unfilled
 
 PACKAGE = str(Path(__file__).parents[1]) + "/"
 MAX_CHARACTERS = 8000
@@ -22,7 +23,7 @@ class DeviceFault(Exception):
 
 def explain(error: BaseException) -> str:
     """One line on the cause, and then any traceback of the user's own code."""
-    if isinstance(error, TaskError):
+    if isinstance(error, TaskError | Unfilled):
         text = str(error)
     else:
         from traceback import TracebackException

@@ -184,6 +184,7 @@ class AskResults(Base):
     task: Key
     topic: str | Key  # A module, or the first trial of a search.
     so_far: bool  # It wants all that has ended, and not only what it follows.
+    named: bool = False  # It wants just the tasks that its placeholders for the module mean.
 
 
 class Listing(Struct):

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Workflow
-from iel.workflow.references import NotKnownYet
+from iel.workflow.references import NotKnownYet, output_of
 from iel.workflow.spelling import Spelt
 from iel.workflow.sweep import Grid, Listed
 from iel.workflow.tasks import Scope
@@ -60,10 +60,11 @@ def located(folder: str, name: str) -> str:
 
 
 def outputs(scope: Scope) -> list[File]:
-    return [
-        File("outputs", located("", scope.output(item)), item.name, item.temp)
-        for item in scope.module.outputs
-    ]
+    found = []
+    for item in scope.module.outputs:
+        with suppress(NotKnownYet):
+            found.append(File("outputs", located("", scope.output(item)), item.name, item.temp))
+    return found
 
 
 def writes(scope: Scope) -> list[File]:
@@ -100,12 +101,13 @@ def reads(scope: Scope) -> list[File]:
 
 def referred(scope: Scope) -> list[File]:
     """The outputs of other tasks that its placeholders name."""
-    return [
-        File("reference", located("", path), reference.name, scope.is_temp(reference))
-        for name in scope.module.references
-        if (reference := scope.reference(name)) is not None and reference.output is not None
-        for path in as_texts(scope[name])
-    ]
+    found = []
+    for name in scope.module.references:
+        if (reference := scope.reference(name)) is not None and reference.output is not None:
+            with suppress(NotKnownYet):
+                paths, is_temp = as_texts(scope[name]), output_of(scope.workflow, reference)[1].temp
+                found += [File("reference", located("", path), name, is_temp) for path in paths]
+    return found
 
 
 def _listed(scope: Scope) -> Iterator[File]:

@@ -129,6 +129,7 @@ class Module(Struct, frozen=True):
     reads: tuple[Text, ...] = ()
     wrap: tuple[Text, ...] = ()  # Words put before its program. One placeholder may give several.
     references: tuple[str, ...] = ()  # Its placeholders that name a module, in its templates' sources too.
+    counts_copies: bool = False  # A placeholder gives `copies`, so its tasks are a list even if there is one.
 
     @property
     def takes_room(self) -> bool:

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from iel.workflow import template
 from iel.workflow.shell_failures import checks_for
 from iel.workflow.shell_numbers import decimal, read_numbers
 from iel.workflow.shell_ranks import sharing_outputs
@@ -103,7 +104,7 @@ class _Filler:
         source, span = self._syntax.source, Span(position, position + 1)
         if (slot := self._syntax.slots.get(position)) is None:
             raise ValueError(f"{{{{{name}}}}} stands where the shell takes no value. Move it")
-        is_list = isinstance(value, list | tuple) and span in self._syntax.words
+        is_list = template.is_list(value) and span in self._syntax.words
         texts = self.texts[position] = as_texts(value) if is_list else [as_text(value)]
         if any("\0" in text for text in texts):
             raise ValueError(f"{{{{{name}}}}} holds a NUL character, which no shell line can")

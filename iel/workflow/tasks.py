@@ -1,26 +1,38 @@
 """How a task is known: its key, and the name, folder and values that follow from the key."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from iel.workflow.records import Call, Given, Group, Library, Module, Output, Search, Step, Workflow
-from iel.workflow.references import OWN_OUTPUT, Reference, reference_in
+from iel.workflow.references import (
+    OWN_OUTPUT,
+    NotKnownYet,
+    Reference,
+    Source,
+    output_of,
+    part_of,
+    reference_in,
+    source_of,
+)
 from iel.workflow.spelling import unspelt
-from iel.workflow.sweep import Point, identity, spelling
+from iel.workflow.sweep import Point, identity, shared_keys, spelling
 from iel.workflow.template import Text, fill_count, fill_text, names_in
 
 PRIVATE = "./"
 # After a tag, it names the tuple that ends a stream. So a close is undone and redone as any put is.
 CLOSED = "\1closed"
 NO_TUPLE = "\2"  # Begins words that stand in place of a tag, for a task that waits for something else.
+LAST = -1  # Stands for the iteration at which `until` stops an instance.
 UNSAFE_IN_PATH = re.compile(r"[^A-Za-z0-9_.,=-]|^[.-]")
 
 BARE_TEXT = re.compile(r"(?!(true|false|null)$)[^\W\d][\w./-]*")
+
+T = TypeVar("T")
 
 
 class Key(Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -111,6 +123,20 @@ def keys_of(group: Group, position: int, instance: int, iterations: range) -> It
                 yield Key(position, instance, iteration, step, copy)
 
 
+def tasks_named(groups: Sequence[Group], task: Key, source: Source) -> list[Key]:
+    """The tasks of a step to which a task is joined: those of its own iteration, or another group's last."""
+    own, group = groups[task.group], groups[source.group]
+    values, keys = own.each.point(task.instance), []
+    where = {key: values[key] for key in shared_keys(group.each, own.each)}
+    for instance in [task.instance] if source.group == task.group else group.each.matching(where):
+        point, iteration = group.each.point(instance), task.iteration
+        if source.group != task.group:
+            iteration = LAST if group.may_stop_early else fill_count(group.iterations, point) - 1
+        copies = range(fill_count(group.steps[source.step].copies, point))
+        keys += [Key(source.group, instance, iteration, source.step, copy) for copy in copies]
+    return keys
+
+
 def private_prefix(values: Point) -> str:
     """What stands for `./` in the tags of tasks with these `each` values."""
     pairs = ",".join(f"{key}={identity(value)}" for key, value in sorted(values.items()))
@@ -125,7 +151,7 @@ def shown_tag(tag: str) -> str:
 class Scope:
     """The values of one task's placeholders, worked out when they are asked for."""
 
-    __slots__ = ("_values", "given", "group", "key", "module", "run_dir", "step", "workflow")
+    __slots__ = ("_known", "_values", "given", "group", "key", "module", "run_dir", "step", "workflow")
 
     def __init__(self, workflow: Workflow, run_dir: Path, key: Key, given: Given | None = None) -> None:
         self.workflow = workflow
@@ -135,6 +161,7 @@ class Scope:
         self.step: Step = self.group.steps[key.step]
         self.module: Module = workflow.modules[self.step.module]
         self._values: Point | None = None
+        self._known: dict[Hashable, Any] | None = None
         self.given = self.group.given.get(key, given) if self.group.given and given is None else given
         if self.given is not None:
             self._take(self.given)
@@ -190,11 +217,23 @@ class Scope:
                 return str(self.workflow.folder)
         if self.step.space is not None and name in self.step.space.keys:  # Its condition does not hold.
             return self.workflow.params.get(name)
-        if name not in self.workflow.params:
-            for output in self.module.outputs:
-                if name == OWN_OUTPUT + output.name:
-                    return self.output(output)
-        return self.workflow.params[name]
+        if name in self.workflow.params:
+            return self.workflow.params[name]
+        for output in self.module.outputs:
+            if name == OWN_OUTPUT + output.name:
+                return self.output(output)
+        if (reference := reference_in(name, self.workflow.modules)) is None:
+            raise KeyError(name)
+        return self.remembered(name, lambda: self._refer(reference))
+
+    def remembered(self, what: Hashable, find: Callable[[], T]) -> T:
+        """What `find` gives, which is worked out once for the task."""
+        if self._known is None:
+            self._known = {}
+        if what not in self._known:
+            self._known[what] = find()
+        found: T = self._known[what]
+        return found
 
     @property
     def cwd(self) -> str:
@@ -209,11 +248,53 @@ class Scope:
             return None
         return reference_in(name, self.workflow.modules)
 
-    def is_temp(self, reference: Reference) -> bool:
-        choices = self.workflow.choices_of(self.workflow.modules[reference.module])
-        return any(
-            item.temp for module in choices for item in module.outputs if item.name == reference.output
+    @property
+    def origin(self) -> Key:
+        """The task of a group whose joins count for this one: itself, or the first of its family."""
+        if self.group.is_submitted:
+            raise NotKnownYet("a task that is added from outside follows no module. Give it that value.")
+        return self.key
+
+    def ended(self, reference: Reference, keys: list[Key]) -> list[tuple[Key, Callable[[], Any]]]:
+        """For each of `tasks_named`, its true key and a way to read its result. Raises Unfilled."""
+        raise NotKnownYet(f"{reference} has a value only once the task runs.")
+
+    def _refer(self, reference: Reference) -> Any:
+        groups, origin = self.workflow.groups, self.origin
+        source = source_of(self.workflow, origin.group, origin.step, reference.module)
+        keys = tasks_named(groups, origin, source)
+        if source.is_single and not keys:
+            raise NotKnownYet(
+                f'{reference} has no value, since no instance of "{groups[source.group].name}" has the '
+                "`each` values of this one. Give both groups the same values."
+            )
+        if reference.output is None:
+            found = self.ended(reference, keys)
+            values = [part_of(result(), reference, task_id(groups, key)) for key, result in found]
+        else:
+            may_have_failed = source.group in set(groups[origin.group].after) - {
+                *groups[origin.group].depends
+            }
+            values = self._paths(reference, keys, may_have_failed)
+        return values[0] if source.is_single else values
+
+    def _paths(self, reference: Reference, keys: list[Key], may_have_failed: bool) -> list[str]:
+        module, output = output_of(self.workflow, reference)
+        given = Given(variant=module)
+
+        def path(key: Key) -> str:
+            return Scope(self.workflow, self.run_dir, key, given).output(output)
+
+        is_open = any(
+            key.iteration == LAST and path(key) != path(replace(key, iteration=0)) for key in keys[:1]
         )
+        if is_open or may_have_failed:
+            try:
+                keys = [key for key, _ in self.ended(reference, keys)]
+            except NotKnownYet:
+                if is_open:
+                    raise
+        return list(map(path, keys))
 
     def folder(self, path: Path) -> str:
         """Called with a folder that a placeholder names. A running task's scope makes it."""

@@ -100,7 +100,12 @@ def fill_texts(text: Text, names: Names) -> list[str]:
 
 
 def as_texts(value: Any) -> list[str]:
-    return list(map(as_text, value)) if isinstance(value, list | tuple) else [as_text(value)]
+    return list(map(as_text, value)) if is_list(value) else [as_text(value)]
+
+
+def is_list(value: Any) -> bool:
+    """A result may be an array."""
+    return isinstance(value, list | tuple) or (hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0)
 
 
 def fill_count(count: Count, names: Names) -> int:
@@ -111,9 +116,16 @@ def as_text(value: Any) -> str:
     """How a value reads inside a longer text: as it was typed, or would be in a workflow file."""
     if type(value) is Spelt:
         return value.text or as_text(value.value)
-    if isinstance(value, bool | list | tuple | dict):
-        return json.dumps(unspelt(value), ensure_ascii=False, default=str)
+    if type(value) is str:
+        return value
+    if isinstance(value, bool | dict) or is_list(value) or type(value).__name__ in ("bool", "bool_"):
+        return json.dumps(unspelt(value), ensure_ascii=False, default=_plain)
     return "" if value is None else str(value)
+
+
+def _plain(value: Any) -> Any:
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    return str(value) if type(listed) is type(value) else listed
 
 
 def names_in(value: Any) -> Iterator[str]:

@@ -33,9 +33,10 @@ AXIS: Described = {
     "log": (FLAG, "Spread or draw the values evenly in their logarithm."),
     "values": (ANY, "The values, as a list."),
     "glob": (TEXT, "A pattern of paths, such as scans/**/*.tif. Each match is a value."),
+    "match": (TEXT, "A path with one *, such as reads/*.fastq. Each text that the * matches is a value."),
     "when": (named(ANY), "The values that other keys must have for this key to apply."),
 }
-AXIS_KEYS = (*ranges.RULES, "values", "glob")
+AXIS_KEYS = (*ranges.RULES, "values", "glob", "match")
 
 
 def _sweep(*keys: str) -> Shape:

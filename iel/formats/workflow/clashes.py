@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from iel.workflow.records import Module, Workflow
+from iel.workflow.references import NotKnownYet
 from iel.workflow.sweep import identity, shared_keys
 from iel.workflow.tasks import Key, Scope, keys_of, task_id
 from iel.workflow.template import Text, fill_text, fill_texts, names_in
@@ -31,7 +33,7 @@ def find_clashes(workflow: Workflow) -> Iterator[tuple[str, str, str]]:
             module = scope.module
             if module.name in reported:
                 continue
-            for field, name, path, source in _files(scope, outputs[key.step]):
+            for field, name, path, source in _known(_files(scope, outputs[key.step])):
                 earlier = writers.setdefault(path, [])
                 rivals = (
                     other
@@ -50,6 +52,11 @@ def find_clashes(workflow: Workflow) -> Iterator[tuple[str, str, str]]:
                         f'{names} could both write {name} at once. Give it cwd: "{{{{task_dir}}}}".',
                     )
                     break
+
+
+def _known(files: Iterator[tuple[str, str, str, str | None]]) -> Iterator[tuple[str, str, str, str | None]]:
+    with suppress(NotKnownYet):
+        yield from files
 
 
 def _outputs(module: Module) -> list[tuple[str, Text]]:

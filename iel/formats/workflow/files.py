@@ -64,21 +64,17 @@ class FileCheck:
                 self._reader.problems.append(Problem(message, str(path), *place))
         return self._trees[path]
 
-    def sources(self, module: Module, fields: dict[str, Node], runs_first: bool) -> list[Use]:
-        """The placeholders in its templates. A file may be missing if an earlier task could yet make it."""
-        reader = self._reader
-        uses: list[Use] = []
+    def sources(self, module: Module, fields: dict[str, Node], runs_first: bool) -> None:
+        """A template or an input may be missing if an earlier task could yet make it."""
         named = [("template", source, "templates") for _, source in module.templates]
         for what, source, key in [*named, *(("input", source, "inputs") for source in module.inputs)]:
-            if not isinstance(source, str):
-                continue
-            path = reader.folder / source
-            if not os.path.exists(path):
-                if runs_first:
-                    reader.fail(fields[key], f"the {what} {source} does not exist. {RELATIVE}")
-            elif what == "template":
-                uses += self._placeholders(path)
-        return uses
+            if runs_first and isinstance(source, str) and not os.path.exists(self._reader.folder / source):
+                self._reader.fail(fields[key], f"the {what} {source} does not exist. {RELATIVE}")
+
+    def placeholders(self, module: Module) -> list[Use]:
+        """Those in the templates that exist already."""
+        paths = (self._reader.folder / source for _, source in module.templates if isinstance(source, str))
+        return [use for path in paths if os.path.exists(path) for use in self._placeholders(path)]
 
     def _placeholders(self, path: Path) -> Iterator[Use]:
         try:

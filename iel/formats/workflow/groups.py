@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import COUNT, FLAG, Reader, Rule, Use
+from iel.formats.workflow.naming import Naming
 from iel.workflow.errors import suggest
 from iel.workflow.records import SUBMITTED, UNBOUNDED, Group, Module, Priority, Search, Step, Variants
 from iel.workflow.sweep import Sweep
@@ -27,11 +28,15 @@ class Draft(Struct):
     fields: dict[str, Node]
     each: Sweep
     uses: list[Use] = []
-    links: dict[int, tuple[str, Node]] = {}  # The groups that it waits for.
+    links: dict[int, tuple[str, Node]] = {}  # The groups that it waits for, and how that is said.
 
 
 def read_groups(
-    reader: Reader, drafts: list[Draft], modules: Mapping[str, Module], params: Mapping[str, object]
+    reader: Reader,
+    drafts: list[Draft],
+    modules: Mapping[str, Module],
+    params: Mapping[str, object],
+    naming: Naming,
 ) -> tuple[Group, ...]:
     positions = {draft.name: position for position, draft in enumerate(drafts)}
     searched = {
@@ -51,9 +56,8 @@ def read_groups(
             partners[position].add(other)
             partners[other].add(position)
         drafts[position].links = {
-            other: (key, node) for key in ("after", "depends") for other, node in found[key].items()
+            other: (VERBS[key], node) for key in ("after", "depends") for other, node in found[key].items()
         }
-    _check_cycles(reader, drafts, partners)
 
     groups = []
     for draft, found, coupled in zip(drafts, links, partners, strict=True):
@@ -83,6 +87,10 @@ def read_groups(
                 must_converge=None if until is None else must_converge,
             )
         )
+    for position, other, use in list(naming.link(groups)):
+        groups[position] = replace(groups[position], depends=(*groups[position].depends, other))
+        drafts[position].links[other] = (f"needs {{{{{use.name}}}}} from", use.node)
+    _check_cycles(reader, drafts, partners)
     _mark_followers(groups)
     for draft, group in zip(drafts, groups, strict=True):
         _check_convergence(reader, draft, group)
@@ -237,12 +245,12 @@ def _report_cycle(
     members: dict[int, list[int]],
 ) -> None:
     source, target = (drafts[position] for position in edge)
-    key, node = source.links[edge[1]]
+    verb, node = source.links[edge[1]]
     names = [" with ".join(drafts[member].name for member in members[unit]) for unit in (*units, units[0])]
     if len(names) > 12:
         names[6:-5] = ["..."]
     reader.fail(
         node,
-        f'group "{source.name}" {VERBS[key]} "{target.name}", which closes a cycle: {" -> ".join(names)}. '
+        f'group "{source.name}" {verb} "{target.name}", which closes a cycle: {" -> ".join(names)}. '
         "Remove one of its links.",
     )

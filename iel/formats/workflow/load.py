@@ -18,6 +18,7 @@ from iel.formats.workflow.groups import Draft, read_groups
 from iel.formats.workflow.matching import EarlierRun, Respelling, with_marks
 from iel.formats.workflow.meters import read_meters
 from iel.formats.workflow.modules import GROUP_KEYS, KEYS, KEYS_OF_KIND, read_module
+from iel.formats.workflow.naming import Naming
 from iel.formats.workflow.placeholders import PlaceholderCheck
 from iel.formats.workflow.references import check_references
 from iel.formats.workflow.spaces import read_space
@@ -25,7 +26,6 @@ from iel.formats.workflow.sweeps import SweepReader
 from iel.workflow.errors import InputError, Problem, suggest
 from iel.workflow.policy import Policy
 from iel.workflow.records import Group, Kernel, Module, Variants, Workflow
-from iel.workflow.references import OWN_OUTPUT
 from iel.workflow.rules import Rule
 from iel.workflow.space import Sampling, Space
 from iel.workflow.spelling import spelt, unspelt
@@ -156,9 +156,15 @@ class _Loading:
                 unbound[key] = self._unbound(modules[key], samplings[key])
             seen.update(reader.names_seen)
             reader.names_seen = seen
-        groups = read_groups(reader, drafts, modules, unspelt(self.params))
+        files = FileCheck(reader)
+        for key, module in modules.items():
+            self.uses[key] += files.placeholders(module)
+        naming = Naming(reader, modules, self.uses, self.params)
+        unbound = {key: replace(item, references=modules[key].references) for key, item in unbound.items()}
+        groups = read_groups(reader, drafts, modules, unspelt(self.params), naming)
         check_references(reader, modules, groups, self.fields)
-        self._check_modules(modules, groups, drafts, nodes)
+        self._check_modules(modules, groups, nodes, files)
+        self._check_placeholders(modules, groups, drafts, naming)
         self.sweeps.report_botched(group.each for group in groups if not _has_only_programs(modules, group))
         rules: tuple[Rule, ...] = ()
         if "rules" in top:
@@ -191,7 +197,8 @@ class _Loading:
             {draft.name: found for draft in drafts if (found := self.sweeps.patterns.get(id(draft.each)))},
             (*([reader.folder / self.file.name] if self.file else []), *self.sweeps.table_files()),
         )
-        self._check_clashes(workflow)
+        if naming.check(workflow):
+            self._check_clashes(workflow)
         names = {key: node.key or node for key, node in nodes.items()}
         return Loaded(workflow, reader, self.fields, names, [draft.node for draft in drafts])
 
@@ -272,31 +279,33 @@ class _Loading:
         self,
         modules: dict[str, Module],
         groups: tuple[Group, ...],
-        drafts: list[Draft],
         nodes: dict[str, Node],
+        files: FileCheck,
     ) -> None:
-        files, placeholders = FileCheck(self.reader), PlaceholderCheck(self.reader, self.params)
         first = {
             group.steps[0].module for group in groups if group.steps and not group.depends and not group.after
         }
         used = _grouped(modules, groups)
         for name, module in modules.items():
             files.call(module, self.fields[name])
-            self.uses[name] += files.sources(module, self.fields[name], name in first)
+            files.sources(module, self.fields[name], name in first)
             if name not in used:
                 fate = "runs only if it is submitted" if module.can_be_submitted else "will not run"
                 self.reader.warn(
                     nodes[name].key or nodes[name], f'module "{name}" is in no group, so it {fate}.'
                 )
+
+    def _check_placeholders(
+        self, modules: dict[str, Module], groups: tuple[Group, ...], drafts: list[Draft], naming: Naming
+    ) -> None:
+        placeholders = PlaceholderCheck(self.reader, self.params, naming)
         for group, draft in zip(groups, drafts, strict=True):
             if self._is_readable(group.each):
-                placeholders.check(draft.uses, group.name, group.each)
+                placeholders.check(draft.uses, group, None, None)
                 for step in group.steps:
                     if step.space is None or self._is_readable(step.space):
                         for name in _with_variants(modules, step.module):
-                            own = {OWN_OUTPUT + output.name for output in modules[name].outputs}
-                            uses = [use for use in self.uses[name] if use.rule or use.name not in own]
-                            placeholders.check(uses, group.name, group.each, step.space)
+                            placeholders.check(naming.other_uses(name), group, step.space, name)
 
     def _is_readable(self, sweep: Space) -> bool:
         return id(sweep) not in self.sweeps.unreadable
@@ -306,7 +315,7 @@ class _Loading:
             for version in _as_each_variant(workflow):
                 for module, key, message in find_clashes(version):
                     self.reader.fail(self.fields[module][key], message)
-        except (KeyError, ValueError, TypeError):
+        except (KeyError, ValueError, TypeError, RecursionError):
             # A path or a count has a placeholder without a fit value, which is reported already.
             if not self.reader.problems:
                 raise

@@ -128,6 +128,7 @@ def read_module(reader: Reader, name: str, fields: dict[str, Node], sampling: Sa
         puts=(*texts("puts"), *own_tags),
         gets=(*texts("gets"), *(buffer.source for buffer in buffers if buffer.source is not None)),
         outputs=tuple(read_outputs(reader, fields.get("outputs"))),
+        counts_copies="copies" in fields and "{{" in (fields["copies"].text or ""),
         reads=read_paths(reader, fields.get("reads")),
         wrap=_read_words(reader, fields["wrap"], "`wrap`") if "wrap" in fields else (),
     )

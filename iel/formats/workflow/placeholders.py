@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from iel.formats.workflow.fields import Reader, Use
+from iel.formats.workflow.naming import Naming
 from iel.workflow.errors import suggest
+from iel.workflow.records import Group
+from iel.workflow.references import PART
 from iel.workflow.space import Space, conditional_keys
 from iel.workflow.spelling import unspelt
 from iel.workflow.sweep import Sweep
@@ -12,24 +15,34 @@ from iel.workflow.template import TASK_NAMES
 
 
 class PlaceholderCheck:
-    def __init__(self, reader: Reader, params: Mapping[str, Any]) -> None:
+    def __init__(self, reader: Reader, params: Mapping[str, Any], naming: Naming) -> None:
+        self._naming = naming
         self._reader = reader
         self._params = params
         self._reported: set[tuple[int, str]] = set()
 
-    def check(self, uses: Iterable[Use], group: str, each: Sweep, space: Space | None = None) -> None:
+    def check(self, uses: Iterable[Use], group: Group, space: Space | None, module: str | None) -> None:
+        """`module` is None for the group's own keys."""
         for use in uses:
             if (id(use.node), use.name) not in self._reported and (
-                fault := self._fault(use, group, each, space)
+                fault := self._fault(use, group.name, group.each, space, module)
             ):
                 self._reported.add((id(use.node), use.name))
                 self._reader.fail(use.node, f"{{{{{use.name}}}}} {fault}")
 
-    def _fault(self, use: Use, group: str, each: Sweep, space: Space | None) -> str | None:
+    def _fault(
+        self, use: Use, group: str, each: Sweep, space: Space | None, module: str | None
+    ) -> str | None:
         sweeps = [sweep for sweep in (space, each) if sweep is not None]
         sweep = next((sweep for sweep in sweeps if use.name in sweep.keys), None)
         if sweep is None and use.name not in self._params:
             if use.name not in TASK_NAMES:
+                if (use.rule or module is None) and PART.search(f".{use.name}"):
+                    return (
+                        "cannot stand here, as it is needed before the run. Use a parameter or an `each` key."
+                    )
+                if fault := self._naming.nearest(use.name, module):
+                    return fault
                 known = [*self._params, *(key for sweep in sweeps for key in sweep.keys), *TASK_NAMES]
                 return f'is not a parameter, nor an `each` key of group "{group}". {suggest(use.name, known)}'
             if use.name == "trial" and space is None:

@@ -10,9 +10,10 @@ from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import Reader
 from iel.workflow.errors import InputError, suggest
 from iel.workflow.records import Group, Module, Search, Shell, Variants
+from iel.workflow.references import OWN_OUTPUT, reference_in
 from iel.workflow.space import Branched, Drawn
 from iel.workflow.tasks import placeholders_of
-from iel.workflow.template import TASK_NAMES, names_in, parse
+from iel.workflow.template import TASK_NAMES, Text, names_in, parse
 from iel.workflow.text import read_text
 
 Fields = Mapping[str, Mapping[str, Node]]  # By module.
@@ -35,7 +36,9 @@ def check_references(
             if group.coupled and step.space is None:
                 _check_coupled(reader, modules[step.module], group, fields[step.module])
     for name, module in modules.items():
-        _check_languages(reader, module, [*reader.constants, *TASK_NAMES], fields[name])
+        own = [OWN_OUTPUT + output.name for output in module.outputs]
+        named = [used for used in names_in(_scripts(module)) if reference_in(used, modules)]
+        _check_languages(reader, module, [*reader.constants, *TASK_NAMES, *own, *named], fields[name])
         if isinstance(kind := module.kind, Search):
             _check_search(reader, name, kind, modules, fields)
             modules[name] = replace(module, kind=replace(kind, runs_once=runs[name] == 1))
@@ -51,6 +54,11 @@ def _choices(modules: Mapping[str, Module], name: str) -> list[Module]:
     return [
         modules[one] for one in (kind.modules if isinstance(kind, Variants) else (name,)) if one in modules
     ]
+
+
+def _scripts(module: Module) -> list[Text]:
+    programs = (program for program in (module.kind, module.restart) if isinstance(program, Shell))
+    return [parse(program.line) for program in programs if isinstance(program.line, str)]
 
 
 def _check_languages(
@@ -122,6 +130,7 @@ def _check_search(
 def _check_scores(reader: Reader, search: Search, trials: list[Module], group: Group, node: Node) -> None:
     for trial in filter(attrgetter("is_program"), trials):
         names = set(names_in([search.scores, trial.cwd]))
+        names.update(names_in([item.path for item in trial.outputs if OWN_OUTPUT + item.name in names]))
         by_trial = search.trials == 1 or "trial" in names or names.issuperset(search.space.keys)
         by_instance = group.each.size == 1 or "group_dir" in names or names.issuperset(group.each.keys)
         if "task_dir" not in names and not (by_trial and by_instance):

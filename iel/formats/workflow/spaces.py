@@ -127,7 +127,7 @@ def _axis(sweeps: SweepReader, node: Node, key: str, sampled: bool) -> Axis | No
         if not node.value:
             reader.fail(node, f'"{key}" has no values. Give `values`, or `from` and `to`.')
             return None
-        if sampled and node.value.keys().isdisjoint(("values", "glob")):
+        if sampled and node.value.keys().isdisjoint(("values", "glob", "match")):
             return read_sampled_range(reader, node, key)
     axis = sweeps.axis(node, key)
     return axis if len(reader.problems) == errors else None

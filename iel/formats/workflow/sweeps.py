@@ -105,6 +105,10 @@ class SweepReader:
         elif "glob" in node.value:
             axis = self._glob(reader.keyed(node, f'the glob of "{key}"', ("glob",)).get("glob", node))
             self._found[key] = "*"
+        elif "match" in node.value:
+            axis = self._match(
+                reader.keyed(node, f'the match of "{key}"', ("match",)).get("match", node), key
+            )
         else:
             axis = read_range(reader, node, key)
         return _readable(axis) if axis and as_typed else axis or Listed([1])
@@ -135,15 +139,39 @@ class SweepReader:
 
     def _glob(self, node: Node) -> Listed | None:
         reader = self.reader
-        pattern = reader.name(node, "a glob")
+        return Listed(self._paths(node, reader.name(node, "a glob")))
+
+    def _match(self, node: Node, key: str) -> Listed | None:
+        """Only the `*` is a wildcard. The values stay text, whatever files are added."""
+        reader, errors = self.reader, len(self.reader.problems)
+        pattern = reader.name(node, "`match`")
+        if len(reader.problems) > errors:
+            return None
+        if pattern.count("*") != 1:
+            remedy = (
+                "Use `glob` for whole paths, or a table." if "*" in pattern else "Put one where the value is."
+            )
+            example = 'one `*`, as in "reads/*.fastq"'
+            reader.fail(node, f'`match` needs {example}, and "{pattern}" has {pattern.count("*")}. {remedy}')
+            return None
+        start, end = re.sub("/+", "/", pattern).split("*")
+        paths = self._paths(node, f"{glob.escape(start)}*{glob.escape(end)}", pattern)
+        texts = sorted(path[len(start) : len(path) - len(end)] for path in paths)
+        self._found[key] = f"{start}*{end}"
+        return Listed(texts)
+
+    def _paths(self, node: Node, pattern: str, shown: str | None = None) -> list[str]:
+        reader = self.reader
         paths = [] if "\0" in pattern else sorted(glob.glob(pattern, root_dir=reader.folder, recursive=True))
         if not paths:
             reader.fail(
-                node, f'"{pattern}" matches no file in {reader.folder}. The files must exist before the run.'
+                node,
+                f'"{shown or pattern}" matches no file in {reader.folder}. '
+                "The files must exist before the run.",
             )
         elif odd := next((path for path in paths if path.encode(errors="replace").decode() != path), None):
             reader.fail(node, f"the name {odd!a} is not UTF-8. Rename the file.")
-        return Listed(paths)
+        return paths
 
     def table_files(self) -> list[Path]:
         return [path for path, _ in self._tables]

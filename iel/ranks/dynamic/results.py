@@ -1,6 +1,8 @@
 """Answers `iel.results` with the tasks that the caller follows or has submitted, whatever else has ended."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 
@@ -11,7 +13,8 @@ from iel.ranks.opening import Opened
 from iel.schedule.followed import Followed, Links
 from iel.transport.messages import AskResults, Frames, Listing, Reply
 from iel.workflow.records import Variants
-from iel.workflow.tasks import Key, task_id
+from iel.workflow.references import source_of
+from iel.workflow.tasks import Key, task_id, tasks_named
 
 
 class Results:
@@ -31,6 +34,8 @@ class Results:
         topic = request.topic
         if isinstance(topic, Key):
             listing, lines = Listing(), self._journal.lines_about(topic)
+        elif request.named:
+            listing, lines = Listing(), self._journal.read(self._named(request.task, topic))
         elif request.so_far:
             everything = Followed(dict.fromkeys(self._roots(topic)))
             listing = Listing(list(self._descendants(topic, everything)))
@@ -38,6 +43,17 @@ class Results:
         else:
             listing, lines = self._select(request.task, topic)
         self._send(source, Reply(request.ticket), [msgspec.msgpack.encode(listing), lines])
+
+    def _named(self, asker: Key, module: str) -> Iterator[Span]:
+        keys = tasks_named(self._groups, asker, source_of(self._workflow, asker.group, asker.step, module))
+        index = self._index(module)
+        for _, copies in groupby(keys, attrgetter("instance")):
+            yield from index.ends(list(copies))
+
+    def _index(self, module: str) -> ModuleIndex:
+        index = self._indexes.setdefault(module, ModuleIndex(self._journal, module))
+        index.update()
+        return index
 
     def _select(self, asker: Key, module: str) -> tuple[Listing, bytes]:
         own = self._submissions.so_far(asker, module)
@@ -75,8 +91,7 @@ class Results:
                         )
 
     def _spans(self, module: str, followed: Followed, submitted: list[Key]) -> Iterator[Span]:
-        index = self._indexes.setdefault(module, ModuleIndex(self._journal, module))
-        index.update()
+        index = self._index(module)
         for group in self._homes.get(module, ()):
             for number in followed.among(group, index.instances(group)):
                 lines = index.lines(group, number)

@@ -18,6 +18,7 @@ from iel.schedule.durations import declared_seconds
 from iel.schedule.needs import step_shape
 from iel.schedule.pool import Shape
 from iel.workflow.records import Given, Module
+from iel.workflow.references import NotKnownYet
 from iel.workflow.tasks import Key, Scope
 from iel.workflow.template import fill_text
 
@@ -97,7 +98,8 @@ class VariantChoices:
         paths = {name: value for name, value in values.items() if isinstance(value, str) and value}
         for scope in scopes:
             found |= query.features if (query := describe_step(scope)) else {}
-            paths |= {str(source): fill_text(source, scope) for source in scope.module.inputs}
+            with suppress(NotKnownYet):
+                paths |= {str(source): fill_text(source, scope) for source in scope.module.inputs}
             for tag in scope.module.gets:
                 if queue := self._run.space.store.queue(scope.tag(tag)):
                     found[f"tuple_{tag}"] = queue[0].nbytes
