@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from iel.cli.output import add_json_flag, print_json
-from iel.cli.run import add_launcher_flag, duration
+from iel.cli.run import add_launcher_flag, add_selection_flags, duration, selected
 from iel.cli.settings import add_workflow_arguments
 from iel.operations import submit
 from iel.operations.batch_script import Booking, submit_words
@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--system", choices=["slurm", "pbs"], help="the batch system (the one on PATH)")
     add("--run-dir", type=Path, metavar="DIR", help="the run folder (a new one in runs/)")
     add("--resume", action="store_true", help="go on with a run, reusing what has finished")
+    add_selection_flags(parser)
     add_launcher_flag(parser)
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--dry-run", action="store_true", help="print the script, and write nothing")
@@ -46,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
     request = Request(
         options.file, options.settings, options.run_dir, options.resume, launcher=options.launcher
     )
+    request = selected(request, options)
     system = options.system or submit.local_system()
     if options.in_job:
         from iel.operations.batch_job import run_job

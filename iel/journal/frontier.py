@@ -1,17 +1,23 @@
 """How far each instance has come, given the tasks that count as done, and what lies beyond that."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from iel.journal.verdicts import Verdicts
 from iel.schedule.coupling import Units
 from iel.schedule.durations import in_order
-from iel.schedule.head_start import Head, HeadStart
+from iel.schedule.head_start import Head, HeadStart, Place
 from iel.workflow.records import Group
 from iel.workflow.sweep import Point, identity, shared_keys
 from iel.workflow.tasks import Key
 from iel.workflow.template import fill_count
 
-Place = tuple[int, int]  # A group, and one of its instances.
+FOLLOWS = "it comes after a task that is to run"
+BEREFT = "a task that it came after has been removed"
+DOOMED = "it now depends on a task that did not succeed"
+
+# The keys that two groups share, and some of their values.
+Edge = tuple[tuple[str, ...], set[tuple[str, ...]]]
 
 
 class Frontier:
@@ -22,10 +28,15 @@ class Frontier:
         known: Iterable[Key],
         verdicts: Verdicts,
         shrunk: dict[int, list[Point]],
+        kept: Collection[Key],
     ) -> None:
-        """`known` are the tasks that had begun. `shrunk` has the values of instances that have lost tasks."""
+        """`known` are the tasks that had begun. `shrunk` has the values of instances that have lost tasks.
+
+        The `kept` tasks stay done, whatever they come after.
+        """
+        self._kept = kept
         self._groups, self._units, self._shrunk = groups, units, shrunk
-        self._settled = verdicts.settled
+        self._settled, self._ran_out = verdicts.settled, verdicts.ran_out
         self._unconverged = set(verdicts.ran_out)  # With their partners.
         for members in units.sets if verdicts.ran_out else ():
             if not self._unconverged.isdisjoint(members):
@@ -34,7 +45,7 @@ class Frontier:
         self._known: list[dict[int, list[Key]]] = [{} for _ in groups]
         last = len(groups) - 1 if groups[-1].is_submitted else None
         # Where each instance is one task, a million of them need no million lists.
-        self._single: list[list[Key] | None] = [[] if _is_one_task(group) else None for group in groups]
+        self._single: list[list[Key] | None] = [[] if is_one_task(group) else None for group in groups]
         for key in known:
             if (single := self._single[key.group]) is not None:
                 single.append(key)
@@ -43,8 +54,8 @@ class Frontier:
         self._doomed: dict[int, set[int]] = {}  # By group: the instances that will fail or be skipped again.
         self.start = HeadStart([])
 
-    def walk(self, done: Collection[Key], standing: set[Key]) -> Iterator[Key]:
-        """Sets `start`, and yields the known tasks that come after one that is to run.
+    def walk(self, done: Collection[Key], standing: set[Key]) -> Iterator[tuple[Key, str]]:
+        """Sets `start`, and yields the known tasks that come after one that is to run, with the reason.
 
         The `standing` failures will only fail again, so what came after them is as it was. So will the
         loops that had run out.
@@ -53,22 +64,24 @@ class Frontier:
         start = self.start = HeadStart([bytearray(group.each.size) for group in groups])
         for position in self._order:
             group = groups[position]
-            open_edges = [
-                edge for source in (*group.depends, *group.after) if (edge := self._open(source, group))
-            ]
+            edges = list(self._edges(group))
             doomed = self._doomed[position] = self._skipped(group) if standing or start.failed else set()
-            instances = self._known[position]
+            skipped, instances = set(doomed), self._known[position]
             if (single := self._single[position]) is not None:
                 instances, finished = {}, start.finished[position]
                 for key in single:
-                    if open_edges or key not in done:
+                    if edges or skipped or key not in done:
                         instances[key.instance] = [key]
                     else:
                         finished[key.instance] = True
             for number, keys in instances.items():
-                if open_edges and _is_held(group.each.point(number), open_edges):
-                    yield from keys
-                elif (head := self._head(group, (position, number), keys, done)) is None:
+                reason = _first_held(group.each.point(number), edges) if edges else None
+                if reason := reason or (DOOMED if number in skipped else None):
+                    spoilt = self._unkept(group, keys, done)
+                    yield from ((key, reason) for key in spoilt)
+                    if len(spoilt) == len(keys):
+                        continue
+                if (head := self._head(group, (position, number), keys, done)) is None:
                     if (position, number) in self._unconverged:
                         start.failed.add((position, number))
                         doomed.add(number)
@@ -78,14 +91,23 @@ class Frontier:
                     start.heads[position, number] = head
                     if standing and self._only_fails(group, (position, number), head, standing):
                         doomed.add(number)
-                    yield from (
-                        key for key in keys if (key.iteration, key.step) > (head.iteration, head.step)
-                    )
+                    later = [key for key in keys if (key.iteration, key.step) > (head.iteration, head.step)]
+                    spoilt = self._unkept(group, later, done, whole=False)
+                    yield from ((key, FOLLOWS) for key in spoilt)
+                    start.ahead.update(set(later).difference(spoilt))
         for members in self._units.sets:
-            yield from self._align(members, done)
+            yield from ((key, FOLLOWS) for key in self._align(members, done))
+        start.ran_out = [place for place in self._ran_out if place in start.failed]
         for place, head in list(start.heads.items()):
             if not groups[place[0]].coupled:
                 self._step_back([place], head)
+
+    def _unkept(self, group: Group, keys: list[Key], done: Collection[Key], whole: bool = True) -> list[Key]:
+        """Of a coupled instance, all tasks are kept or none."""
+        if not self._kept:
+            return keys
+        others = [key for key in keys if key not in self._kept or key not in done]
+        return keys if group.coupled and (others or not whole) else others
 
     def _skipped(self, group: Group) -> set[int]:
         skipped: set[int] = set()
@@ -104,27 +126,18 @@ class Frontier:
             Key(*place, head.iteration, head.step, copy) in standing for copy in left
         )
 
-    def _open(self, source: int, target: Group) -> tuple[tuple[str, ...], set[tuple[str, ...]]] | None:
-        """The shared keys of an edge, and their values in the source's instances that are to run or
-        have changed.
-        """
-        finished, each = self.start.finished[source], self._groups[source].each
-        shrunk = self._shrunk.get(source, [])
-        doomed = self._doomed[source]
-        if finished.count(0) == len(doomed) and not shrunk:
-            return None
-        keys = shared_keys(each, target.each)
-        if not keys:
-            return keys, {()}
-        points = [
-            *shrunk,
-            *(
-                each.point(number)
-                for number, flag in enumerate(finished)
-                if not flag and number not in doomed
-            ),
-        ]
-        return keys, {tuple(identity(point.get(key)) for key in keys) for point in points}
+    def _edges(self, target: Group) -> Iterator[tuple[Edge, str]]:
+        """The values in the instances before it that are to run or have lost tasks, and which of the two."""
+        for source in (*target.depends, *target.after):
+            finished, each = self.start.finished[source], self._groups[source].each
+            keys, doomed = shared_keys(each, target.each), self._doomed[source]
+            if finished.count(0) > len(doomed) or (doomed and any(finished[number] for number in doomed)):
+                numbers = (
+                    number for number, flag in enumerate(finished) if not flag and number not in doomed
+                )
+                yield _edge(keys, map(each.point, numbers)), FOLLOWS
+            if source in self._shrunk:
+                yield _edge(keys, self._shrunk[source]), BEREFT
 
     def _head(self, group: Group, place: Place, keys: list[Key], done: Collection[Key]) -> Head | None:
         copies: dict[tuple[int, int], list[int]] = {}
@@ -190,10 +203,18 @@ class Frontier:
             )
 
 
-def _is_one_task(group: Group) -> bool:
+def is_one_task(group: Group) -> bool:
     is_alone = not group.coupled and not group.is_submitted and group.until is None
     return is_alone and group.iterations == 1 and len(group.steps) == 1 and group.steps[0].copies == 1
 
 
-def _is_held(values: Point, edges: list[tuple[tuple[str, ...], set[tuple[str, ...]]]]) -> bool:
-    return any(tuple(identity(values[key]) for key in keys) in marks for keys, marks in edges)
+def _edge(keys: tuple[str, ...], points: Iterable[Point]) -> Edge:
+    marks = (tuple(identity(point.get(key)) for key in keys) for point in points)
+    return keys, set(marks if keys else islice(marks, 1))
+
+
+def _first_held(values: Point, edges: list[tuple[Edge, str]]) -> str | None:
+    held = (
+        reason for (keys, marks), reason in edges if tuple(identity(values[key]) for key in keys) in marks
+    )
+    return next(held, None)

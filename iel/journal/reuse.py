@@ -5,25 +5,23 @@ unit whose past is void. A unit that was merely unfinished runs again too, but i
 given the same tuples, and what it had delivered is not delivered again.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
-from iel.journal.frontier import Frontier
+from iel.journal.carry import Carry
+from iel.journal.frontier import BEREFT, Frontier
 from iel.journal.kinship import Kinship
-from iel.journal.late import Late
 from iel.journal.past import Past
 from iel.journal.records import (
     Chosen,
     Committed,
     Ended,
-    Leased,
-    Record,
     Staged,
     Tried,
 )
+from iel.journal.relinked import Graph, relinked
 from iel.journal.renumber import Renumbering
 from iel.journal.vault import Vault
 from iel.journal.verdicts import Verdicts
@@ -35,37 +33,24 @@ from iel.workflow.records import Group
 from iel.workflow.sweep import Point
 from iel.workflow.tasks import PRIVATE, Key, private_prefix
 
-FOLLOWS = "it comes after a task that is to run"
+FORCED = "--force names it"
+PARTNER = "it is coupled with a task that runs again"
 COUPLED = "what it is coupled with has changed"
 TOOK = "it got a tuple from a task that runs again"
 KIN = "it submitted, or was submitted by, a task that starts over"
 UNSAVED = "a tuple that it put is needed again, and is no longer on disk"
 
 
-class Carry(Struct):
-    """All keys are those of the workflow as it is now."""
+class Changes(Struct):
+    """What is known of the tasks before their links are looked at. Keys are the new ones."""
 
-    start: HeadStart
-    done: dict[Key, Ended]
-    tried: dict[Key, Tried]
-    failed: dict[Key, Ended]  # Of those in `tried`, the ones whose last attempt failed.
-    running: set[Key]
-    commits: list[Committed]
-    leases: dict[Key, list[GetNote]]
-    others: list[Record]
-    void: dict[Key, str]  # Tasks that start over, and why.
-    displaced: list[Key]  # By their old keys: tasks that are gone, whose folders others may now be given.
-    standing: set[Key]  # Failures that a relaunch does not try again.
-    late: Late = field(default_factory=Late)
-
-    def records(self) -> Iterator[Record]:
-        """All but `done`, which must follow them."""
-        yield from self.others
-        for lines in (self.late.submitted, self.late.chosen, self.late.reports, self.late.decisions):
-            yield from lines
-        yield from self.tried.values()
-        yield from self.commits
-        yield from (Leased(unit, gets) for unit, gets in self.leases.items())
+    change_in: Callable[[Key, Key], str | None]  # Given a task's old key and its new one: how it has changed.
+    steady_modules: set[str]  # None of their tasks has changed.
+    asks_results: Callable[[Group], bool]  # Whether its tasks could call `iel.results`.
+    forced: set[Key] = set()
+    kept: set[Key] = set()
+    # If a task starts over, so must these, each with its reason: they made files that it needs afresh.
+    makers: dict[Key, list[tuple[Key, str]]] = {}
 
 
 class Reuse:
@@ -74,15 +59,17 @@ class Reuse:
         past: Past,
         groups: tuple[Group, ...],
         units: Units,
-        change_in: Callable[[Key, Key], str | None],
-        steady_modules: set[str],
+        numbers: Renumbering,
+        changes: Changes,
         vault: Vault,
     ) -> None:
-        """`change_in` is given a task's old key and its new one, and says how the task has changed."""
         self._past, self._groups, self._units, self._vault = past, groups, units, vault
         self._old_units = Units(past.launched.groups, past.launched.units)
-        self._numbers = Renumbering(past.launched.groups, groups, units)
-        self._void: dict[Key, str] = {}  # By unit.
+        self._numbers = numbers
+        self._makers = changes.makers
+        self._kept = changes.kept - changes.forced
+        self._void: set[Key] = set()  # Units.
+        self._reasons: dict[Key, str] = {}  # Of the tasks that made their units void.
         self._unspread: list[Key] = []
         self._known: dict[Key, Key] = {}  # The old key of each task that had begun.
         self._members: dict[Key, list[Key]] = {}  # Of each round.
@@ -91,13 +78,18 @@ class Reuse:
         self._commits: dict[Key, list[Committed]] = {}
         self._leases: dict[Key, list[GetNote]] = {}
         self._lost_from: list[Key] = []  # Steps that have lost a task.
-        self._displaced: list[Key] = []
-        self._takers: dict[Key, set[Key]] = {}  # By unit: those that got its tuples.
+        self._dropped: list[Key] = []
+        self._takers: dict[Key, set[Key]] = {}  # By unit: the tasks that got its tuples.
         self._puts: dict[TupleId, PutNote] = {}
         self._alike = groups_by_keys(groups)
         self._whole: set[TupleId] = set()
         self._kinship = Kinship(past, self._numbers.key, units)
-        self._read_tasks(change_in, self._take_steady(steady_modules))
+        for task in changes.forced:
+            self._spoil(task, FORCED)
+        self._read_tasks(changes.change_in, self._take_steady(changes.steady_modules))
+        graphs = Graph(past.launched.groups, self._old_units), Graph(groups, units)
+        for task, reason in relinked(*graphs, self._known, changes.asks_results):
+            self._spoil_unless_kept(task, reason)
         for task in self._kinship.bereft:
             self._spoil(task, KIN)
         self._read_tuples()
@@ -178,7 +170,7 @@ class Reuse:
             )
         if (place := self._numbers.instance(old.group, old.instance)) is not None:
             self._lost_from.append(Key(*place, old.iteration, old.step, 0))
-            self._displaced.append(old)
+        self._dropped.append(old)
 
     def _read_tuples(self) -> None:
         for old, commits in self._past.commits.items():
@@ -208,25 +200,37 @@ class Reuse:
         renamed = []
         for get in gets:
             task, name = self._numbers.key(get.task), self._rename(get.id)
-            if task is None or name is None:
-                self._spoil(unit, TOOK if task else COUPLED)
+            if task is None:
+                self._spoil(unit, COUPLED)
+            elif name is None:
+                self._spoil_unless_kept(task, "it got a tuple from a task that has been removed")
             else:
                 renamed.append(replace(get, task=task, id=name))
-                self._takers.setdefault(self._units.of(name.task), set()).add(unit)
+                self._takers.setdefault(self._units.of(name.task), set()).add(task)
         return renamed
 
     def _spoil(self, task: Key, reason: str) -> None:
+        self._reasons.setdefault(task, reason)
         if (unit := self._units.of(task)) not in self._void:
-            self._void[unit] = reason
+            self._void.add(unit)
             self._unspread.append(unit)
+
+    def _is_kept(self, task: Key) -> bool:
+        return task in self._kept and task in self._done
+
+    def _spoil_unless_kept(self, task: Key, reason: str) -> None:
+        if not self._is_kept(task):
+            self._spoil(task, reason)
 
     def _spread(self) -> None:
         while self._unspread:
             unit = self._unspread.pop()
             for key in self._members.get(unit, [unit]):
                 self._done.pop(key, None)
+                for maker, reason in self._makers.get(key, ()):
+                    self._spoil_unless_kept(maker, reason)
             for taker in self._takers.get(unit, ()):
-                self._spoil(taker, TOOK)
+                self._spoil_unless_kept(taker, TOOK)
             for relative in self._kinship.relatives.get(unit, ()):
                 self._spoil(relative, KIN)
             for commit in self._commits.get(unit, ()):
@@ -244,11 +248,11 @@ class Reuse:
             if put is not None and put.saved is not None and self._vault.is_whole(put.saved):
                 self._whole.add(name)
             else:
-                self._spoil(unit, UNSAVED)
+                self._spoil(name.task, UNSAVED)
 
     def decide(self, relaunch: bool) -> Carry:
         verdicts = Verdicts(self._past, self._groups, self._numbers)
-        frontier = Frontier(self._groups, self._units, self._known, verdicts, self._shrunk)
+        frontier = Frontier(self._groups, self._units, self._known, verdicts, self._shrunk, self._kept)
         self._spoil_after_losses()
         taken = {
             get.id
@@ -269,8 +273,10 @@ class Reuse:
         while True:
             standing = self._standing() if relaunch else set()
             held = self._kinship.held(self._done, self._void)
-            for key in list(frontier.walk(self._done.keys() - held if held else self._done, standing)):
-                self._spoil(key, FOLLOWS)
+            for key, reason in list(
+                frontier.walk(self._done.keys() - held if held else self._done, standing)
+            ):
+                self._spoil(key, reason)
             frontier.start.held = held
             freed: dict[str, bool] = {}  # By the prefix of the tags.
             for name in private:
@@ -308,12 +314,13 @@ class Reuse:
         for key in self._known if firsts else ():
             first = firsts.get((key.group, key.instance))
             if first is not None and (key.iteration, key.step) > (first.iteration, first.step):
-                self._spoil(key, "a task before it has been removed")
+                self._spoil_unless_kept(key, BEREFT)
 
     def _carry(self, start: HeadStart, verdicts: Verdicts, standing: set[Key]) -> Carry:
         past = self._past
-        seen: list[Record] = list(past.seen.values())
-        carry = Carry(start, self._done, {}, {}, set(), [], {}, seen, {}, self._displaced, standing)
+        carry = Carry(
+            start, self._done, others=[*past.seen.values()], dropped=self._dropped, standing=standing
+        )
         noted = {*past.running, *past.digests, *past.chosen, *past.reports}
         is_all_plain = len(self._done) == len(self._known) and not noted
         for key, old in () if is_all_plain else self._known.items():
@@ -321,8 +328,8 @@ class Reuse:
                 continue
             if old in past.running:
                 carry.running.add(key)
-            if self._void and (reason := self._void.get(self._units.of(key))):
-                carry.void[key] = reason
+            if self._void and (unit := self._units.of(key)) in self._void:
+                carry.void[key] = self._reasons.get(key) or self._reasons.get(unit, PARTNER)
                 continue
             if old in past.digests:
                 carry.others.append(Staged(key, past.digests[old]))
@@ -350,6 +357,7 @@ class Reuse:
             replace(line, task=line.task and self.kept(line.task)) for line in past.decisions
         ]
         carry.late.submitted = self._kinship.standing(self._void)
+        carry.roots = {line.task: self._kinship.root(line.task) for line in carry.late.submitted}
         for unit, commits in self._commits.items():
             if unit not in self._void:
                 carry.commits += [
@@ -375,13 +383,3 @@ class Reuse:
 
     def _checked(self, put: PutNote) -> PutNote:
         return put if put.saved is None or self._vault.has(put.saved) else replace(put, saved=None)
-
-
-def count_reasons(carry: Carry, groups: tuple[Group, ...]) -> Counter[tuple[str, str]]:
-    """The tasks that run again, by module and reason."""
-    reasons = dict(carry.void)
-    reasons |= {
-        key: "it failed" if key in carry.failed else "it was not finished"
-        for key in carry.tried.keys() - carry.standing
-    }
-    return Counter((groups[key.group].steps[key.step].module, reason) for key, reason in reasons.items())

@@ -42,7 +42,7 @@ def choose_ranks(workflow: Workflow, wanted: int | None) -> int:
         and not _is_variant(workflow, module)
     ]
     is_open = loose or any(
-        module.max_size or _submits(workflow, module) for module in workflow.modules.values()
+        module.max_size or may_submit(workflow, module) for module in workflow.modules.values()
     )
     wanted = cores if is_open else min(cores, _most_at_once(workflow, needs.workers))
     return max(needs.workers, wanted, *widths) + needs.services
@@ -53,7 +53,7 @@ def _is_variant(workflow: Workflow, module: Module) -> bool:
     return any(isinstance(kind, Variants) and module.name in kind.modules for kind in kinds)
 
 
-def _submits(workflow: Workflow, module: Module) -> bool:
+def may_submit(workflow: Workflow, module: Module) -> bool:
     target = module.kind.target if isinstance(module.kind, Call) else None
     return isinstance(target, str) and _mentions_submit(workflow.folder / target.rpartition(":")[0])
 
@@ -90,10 +90,12 @@ def launch(
     If a rank crashes, or so many are stuck that work is left, the job is launched again and resumes.
     """
     words = _launcher_words(request, workflow, ranks)
+    request.check_patterns(workflow)
     folder = make_run_dir(workflow.name, request.run_dir, workflow.sources)
     # -P keeps the current folder, which may hold a user's `random.py`, out of IEL's own imports.
     words += [sys.executable, "-P", "-m", "iel", "run", "--quiet", f"--run-dir={folder}"]
     words += [f"--set={setting}" for setting in request.settings]
+    words += request.selecting_once().selection.flags()
     extra = ["--resume"] if request.resume else []
     furthest = setbacks = 0
     ending = request.walltime_ending()

@@ -1,12 +1,12 @@
 """The output of tasks, cut from the logs of their ranks."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from iel.journal.folder import log_path
 from iel.journal.records import Span
 from iel.operations.status import Run, TaskStatus
+from iel.schedule.patterns import matches
 from iel.workflow.errors import InputError, suggest
 
 CHUNK_BYTES = 2**20
@@ -18,20 +18,12 @@ def select(run: Run, wanted: str | None) -> list[tuple[TaskStatus, list[Span]]]:
     """
     if wanted is None:
         return [(task, spans) for task, spans in run.logs() if spans]
-    found = [(task, spans) for task, spans in run.logs() if _matches(task, wanted)]
+    found = [(task, spans) for task, spans in run.logs() if matches(wanted, task.id, task.module, task.group)]
     if not found:
         launched = run.tally.launched
         names = [*run.tally.modules, *(group.name for group in launched.groups)]
         raise InputError(f'The run has no task, module or group "{wanted}". {suggest(wanted, names)}')
     return [item for item in found if item[0].id == wanted] or found
-
-
-def _matches(task: TaskStatus, wanted: str) -> bool:
-    if wanted in (task.id, task.module, task.group):
-        return True
-    if task.id.startswith(wanted) and task.id[len(wanted)] in "/@#":
-        return True
-    return "*" in wanted and fnmatchcase(task.id, wanted.replace("[", "[[]"))
 
 
 def read(run_dir: Path, span: Span) -> Iterator[bytes]:

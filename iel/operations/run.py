@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from iel.ranks.cutoff import Cutoff
 from iel.schedule.ending import Ending
+from iel.schedule.selection import Selection
 from iel.transport.allocation import slurm_end
 from iel.transport.start import start_mpi
 from iel.workflow.errors import InputError, suggest
@@ -39,6 +40,7 @@ class Request(Struct, frozen=True):
     relaunch: bool = False
     walltime: float | None = None
     launcher: str | None = None  # With its options, for a job that IEL starts.
+    selection: Selection = Selection()
     asked: float = field(default_factory=monotonic)
 
     def completed(self) -> Request:
@@ -57,6 +59,35 @@ class Request(Struct, frozen=True):
                 settings = {text.partition("=")[0]: text for text in (*launched.settings, *self.settings)}
                 return replace(self, run_dir=folder, settings=list(settings.values()))
         return self
+
+    def selecting_once(self) -> Request:
+        """For a completed request that may be launched several times, so that only the first forces."""
+        from iel.journal.folder import journal_path
+        from iel.journal.reader import Reader
+
+        if self.selection.after_launch is not None:
+            return self
+        folder = self.run_dir
+        launched = Reader(folder).launched() if folder and journal_path(folder).is_file() else None
+        return replace(
+            self, selection=replace(self.selection, after_launch=launched.number if launched else 0)
+        )
+
+    def check_patterns(self, workflow: Workflow) -> None:
+        """Raises InputError if one matches nothing, before a folder is made or a job is started for it."""
+        if self.selection.flags():
+            from iel.journal.folder import journal_path
+            from iel.journal.past import read_past
+            from iel.journal.reader import Reader
+            from iel.ranks.resuming import named_by
+
+            folder = self.run_dir
+            has_past = self.resume and folder and journal_path(folder).is_file()
+            named_by(
+                self.selection,
+                workflow.taking_submissions(),
+                read_past(Reader(folder).read()) if has_past and folder else None,
+            )
 
     def check(self) -> Checked:
         from iel.formats.workflow.load import read_setting
@@ -108,7 +139,11 @@ def run_as_rank(
         for warning in checked.warnings if report != "none" else ():
             print(f"warning: {warning}", file=sys.stderr)
         workflow = checked.runnable(functions)
-        terms = Terms(request.resume, request.relaunch, request.settings, request.ending(), functions)
+        if not request.resume:
+            request.check_patterns(workflow)
+        terms = Terms(
+            request.resume, request.relaunch, request.settings, request.ending(), functions, request.selection
+        )
         return workflow, lambda: make_run_dir(workflow.name, request.run_dir, workflow.sources), terms
 
     def refuse(error: InputError) -> None:

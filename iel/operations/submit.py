@@ -47,6 +47,7 @@ def prepare(asked: Request, booking: Booking, jobs: int) -> Submission:
     """Checks everything and writes nothing."""
     request = asked.completed()
     workflow = request.check().runnable({})
+    request.check_patterns(workflow)
     if request.launcher:
         launcher_words(request.launcher, "--launcher")  # Its program may be only on the nodes.
     booking = replace(booking, name=workflow.name, cores=_cores(workflow, booking))
@@ -61,6 +62,7 @@ def prepare(asked: Request, booking: Booking, jobs: int) -> Submission:
         raise InputError(Problem(f"is in use by {holder}. Wait, or end it with `iel stop`.", str(run_dir)))
     command = [sys.executable, "-P", "-m", "iel", "submit", "--in-job", f"--system={booking.system}"]
     command += [f"--run-dir={run_dir}", f"--jobs={jobs}", *(f"--set={text}" for text in request.settings)]
+    command += request.selecting_once().selection.flags()
     command += [f"--launcher={request.launcher}"] if request.launcher else []
     command += [f"--time={ceil(booking.seconds)}s"] if booking.system == "pbs" else []  # PBS is not asked.
     command += ["--", str(Path(str(request.source)).absolute())]

@@ -115,7 +115,9 @@ def summarise(
         tally.plans,
         launched.reused,
         tally.retries,
-        _resume_command(run_dir, tally) if state in ("failed", "interrupted") else None,
+        _resume_command(run_dir, tally)
+        if state != "running" and (state != "done" or counts["pending"])
+        else None,
     )
     summary.unconverged = tally.unconverged
     summary.tuples = [TagSummary(*tag) for tag in tally.tuples]

@@ -24,6 +24,7 @@ from iel.runners.digests import module_digests
 from iel.schedule.coupling import Units
 from iel.schedule.ending import Ending
 from iel.schedule.head_start import HeadStart
+from iel.schedule.selection import Selection, part_for
 from iel.tuples.space import Space
 from iel.workflow.records import Workflow
 from iel.workflow.spelling import unspelt
@@ -41,6 +42,7 @@ class Terms(Struct, frozen=True):
     settings: list[str] = []
     ending: Ending | None = None
     functions: Mapping[str, Callable[..., Any]] = {}
+    selection: Selection = Selection()
 
 
 class Opened(Struct):
@@ -78,6 +80,39 @@ class Opened(Struct):
         self.hold.release()
 
 
+def describe_launch(
+    workflow: Workflow, units: Units, terms: Terms, hosts: list[str], workers: list[int]
+) -> Launched:
+    """The first line of its journal."""
+    return Launched(
+        VERSION,
+        time(),
+        workflow.name,
+        str(workflow.folder / workflow.file.name) if workflow.file else None,
+        workflow.params,
+        workflow.groups,
+        hosts,
+        workers,
+        settings=terms.settings,
+        digests={
+            name: module_digests(workflow, module, terms.functions.get(name))
+            for name, module in workflow.modules.items()
+        },
+        params_digest=digest(unspelt(workflow.params)),
+        units=units.coupled,
+    ).made_writable()
+
+
+def first_start(workflow: Workflow, units: Units, selection: Selection) -> HeadStart:
+    """For a run with no past. Raises InputError if a pattern matches nothing."""
+    from iel.ranks.resuming import named_by
+
+    start = HeadStart([bytearray(group.each.size) for group in workflow.groups])
+    if only := named_by(selection, workflow, None)[0]:
+        start.part = part_for(workflow, units, only, selection.only)
+    return start
+
+
 def open_run(
     workflow: Workflow,
     folder: Path,
@@ -91,23 +126,7 @@ def open_run(
         hold = Hold(folder)
         undo.callback(hold.release)
         units, vault = Units(workflow.groups), Vault(folder, workflow)
-        launched = Launched(
-            VERSION,
-            time(),
-            workflow.name,
-            str(workflow.folder / workflow.file.name) if workflow.file else None,
-            workflow.params,
-            workflow.groups,
-            roles.hosts,
-            roles.workers,
-            settings=terms.settings,
-            digests={
-                name: module_digests(workflow, module, terms.functions.get(name))
-                for name, module in workflow.modules.items()
-            },
-            params_digest=digest(unspelt(workflow.params)),
-            units=units.coupled,
-        ).made_writable()
+        launched = describe_launch(workflow, units, terms, roles.hosts, roles.workers)
         resumption: Resumption | None = None
         if journal_path(folder).exists():
             if not terms.resume:
@@ -116,6 +135,11 @@ def open_run(
 
             resumption = Resumption(workflow, folder, launched, units, vault, terms)
             say(resumption.report())
+        start = (
+            first_start(workflow, units, terms.selection)
+            if terms.selection.flags() and not resumption
+            else None
+        )
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
         journal = Journal(folder, workflow.sources)
@@ -139,9 +163,10 @@ def open_run(
             Space(units.of),
             log_sizes,
             Attempts(workflow.groups),
+            start,
         )
         if resumption is not None:
-            resumption.apply(run, terms.relaunch)
+            resumption.apply(run, terms.relaunch, undo)
         journal.install(launched.number)
         undo.pop_all()
     return run

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from iel.journal.folder import cannot_write
+from iel.journal.carry import Carry
+from iel.journal.forecast import Forecast
+from iel.journal.kinship import Kinship
 from iel.journal.ledger import carry_over, read_ledger
 from iel.journal.past import Past, read_past
 from iel.journal.reader import Reader
 from iel.journal.records import Handled, Launched, encode
-from iel.journal.reuse import Carry, Reuse, count_reasons
-from iel.journal.tally import tasks_by_step
+from iel.journal.renumber import Renumbering
+from iel.journal.reuse import Changes, Reuse
 from iel.journal.vault import Vault
 from iel.ranks.edits import Edits
+from iel.ranks.replaced import put_aside, stale_folders
 from iel.schedule.coupling import Units
+from iel.schedule.patterns import named_tasks
+from iel.schedule.selection import Selection, part_for
 from iel.transport.messages import Attempt
 from iel.tuples.restore import restore
 from iel.workflow.collection import no_collection
 from iel.workflow.errors import InputError, Problem, count
-from iel.workflow.records import Group, Kernel, Workflow
-from iel.workflow.tasks import Key, Scope, group_dir, task_dir
+from iel.workflow.records import Call, Group, Kernel, Workflow
+from iel.workflow.tasks import Key, Scope
 
 if TYPE_CHECKING:
     from iel.ranks.opening import Opened, Terms
@@ -34,28 +39,87 @@ LINES_AT_ONCE = 1000
 KERNEL_CRASH = "the job died again while it ran. Check that the kernel stays within its buffers."
 
 
+def named_by(
+    selection: Selection, workflow: Workflow, past: Past | None
+) -> tuple[set[Key], set[Key], set[Key]]:
+    """The tasks of `--only`, `--force` and `--keep`. Raises InputError if a pattern matches none."""
+    groups, force = workflow.groups, selection.force
+    late: dict[Key, Key] = {}  # The tasks that only the run knows of, each with the root of its family.
+    if past is not None and selection.flags():
+        units, old_groups = Units(groups), past.launched.groups
+        numbers = Renumbering(old_groups, groups, units)
+        loops = (old for old in (*past.ended, *past.tried) if old_groups[old.group].may_stop_early)
+        root = Kinship(past, numbers.key, units).root
+        late = {key: root(key) for key in map(numbers.key, (*past.submitted, *loops)) if key}
+        if selection.after_launch is not None and selection.after_launch < past.launched.number:
+            force = []
+    return (
+        {late.get(key, key) for key in named_tasks("--only", selection.only, groups, late)},
+        named_tasks("--force", force, groups, late),
+        named_tasks("--keep", selection.keep, groups, late),
+    )
+
+
 class Resumption:
     def __init__(
         self, workflow: Workflow, folder: Path, launched: Launched, units: Units, vault: Vault, terms: Terms
     ) -> None:
         """Decides what is reused, and notes that in `launched`. Raises InputError."""
-        self._workflow, self._folder, self._launched = workflow, folder, launched
+        self._workflow, self._folder, self._launched, self._units = workflow, folder, launched, units
         with no_collection():
             self._past = past = read_past(Reader(folder).read()) or Past(replace(launched, number=0))
             if not {group.name for group in past.launched.groups} & {group.name for group in workflow.groups}:
                 message = f'holds a run of another workflow, "{past.launched.name}". Give a new --run-dir.'
                 raise InputError(Problem(message, str(folder)))
-            self._edits = edits = Edits(past, workflow, folder, launched, terms.functions)
-            reuse = Reuse(past, workflow.groups, units, edits.change_in, edits.steady_modules(), vault)
-            self._carry: Carry = reuse.decide(terms.relaunch)
+            numbers = self._numbers = Renumbering(past.launched.groups, workflow.groups, units)
+            only, forced, kept = named_by(terms.selection, workflow, past)
+            finished = {
+                old
+                for old in self._old_keys(kept - forced)
+                if old in past.ended and past.ended[old].state == "done"
+            }
+            self._edits = edits = Edits(
+                past, workflow, folder, launched, terms.functions, finished, self._old_keys(forced)
+            )
+            changes = Changes(
+                edits.change_in, edits.steady_modules(), self._asks_results, forced, kept, self._makers()
+            )
+            reuse = Reuse(past, workflow.groups, units, numbers, changes, vault)
+            self.carry: Carry = reuse.decide(terms.relaunch)
+            if not terms.relaunch:
+                edits.refuse_doubts(reuse.kept)
+            if terms.selection.only:
+                self.carry.start.part = part_for(workflow, units, only, terms.selection.only)
             if ledger := read_ledger(Reader(folder, skim=True).read(), by_task=True):
-                self._carry.others += carry_over(ledger.account(), reuse.kept, reuse.kept_step)
-        launched.number, launched.reused = past.launched.number + 1, len(self._carry.done)
+                self.carry.others += carry_over(ledger.account(), reuse.kept, reuse.kept_step)
+        launched.number, launched.reused = past.launched.number + 1, len(self.carry.done)
         launched.is_from_format_1 = past.launched.is_from_format_1
 
+    def _makers(self) -> dict[Key, list[tuple[Key, str]]]:
+        new = self._numbers.key
+        return {
+            key: [(maker, reason) for old_maker, reason in makers if (maker := new(old_maker))]
+            for old, makers in self._edits.makers.items()
+            if (key := new(old))
+        }
+
+    def _old_keys(self, keys: set[Key]) -> set[Key]:
+        begun = (*self._past.ended, *self._past.tried) if keys else ()
+        return {old for old in begun if self._numbers.key(old) in keys}
+
+    def _asks_results(self, group: Group) -> bool:
+        modules = (self._workflow.modules[step.module] for step in group.steps)
+        return any(
+            isinstance(choice.kind, Call)
+            for module in modules
+            for choice in self._workflow.choices_of(module)
+        )
+
     def report(self) -> str:
-        carry = self._carry
-        reasons = count_reasons(carry, self._workflow.groups)
+        carry, groups = self.carry, self._workflow.groups
+        forecast = Forecast(groups, self._units, carry)
+        again = [key for key in (*carry.void, *carry.tried) if forecast.runs(key)]
+        reasons = Counter((self._workflow.step_of(key).module, carry.reason(key)) for key in again)
         lines = [f"Resuming: {count(len(carry.done), 'finished task')} reused."]
         if self._launched.settings:
             lines[0] += f" Parameters: {' '.join(self._launched.settings)}."
@@ -64,19 +128,22 @@ class Resumption:
         if len(reasons) > REASONS_SHOWN:
             rest = reasons.total() - sum(tasks for _, tasks in reasons.most_common(REASONS_SHOWN))
             lines.append(f"  {count(rest, 'task')} of other modules to run again.")
-        total = sum(tasks for group in self._workflow.groups for tasks in tasks_by_step(group))
-        total += len(carry.late.submitted)
-        if (fresh := total - len(carry.done) - len(carry.standing) - reasons.total()) > 0:
+        if fresh := forecast.count_new():
             lines.append(f"  {count(fresh, 'task')} to run for the first time.")
-        if trusted := self._edits.unchecked(carry.done):
-            lines.append(
-                f"  The run has no fingerprint of some files of {count(trusted, 'finished task')}, so those "
+        return "\n  ".join(["\n".join(lines), *self.notes()])
+
+    def notes(self) -> list[str]:
+        """What a user should know besides which tasks run."""
+        notes = []
+        if trusted := self._edits.unchecked(self.carry.done):
+            notes.append(
+                f"The run has no fingerprint of some files of {count(trusted, 'finished task')}, so those "
                 "files are taken as they are now. A later change to them will be noticed."
             )
-        return "\n".join(lines)
+        return notes
 
-    def apply(self, run: Opened, relaunch: bool) -> None:
-        carry = self._carry
+    def apply(self, run: Opened, relaunch: bool, undo: ExitStack) -> None:
+        carry = self.carry
         run.head_start, run.late = carry.start, carry.late
         run.after_crash = relaunch and self._past.finished is None
         if not relaunch:  # Whoever resumes a run gives its tasks their retries afresh.
@@ -93,10 +160,12 @@ class Resumption:
             run.recorder.samples.clear()  # The model library has them already.
             self._restore_attempts(run)
             self._restore_tuples(run)
-        self._put_aside_folders()
+        groups = self._past.launched.groups, self._workflow.groups
+        stale = stale_folders(self._folder, *groups, self._numbers, carry)
+        put_aside(self._folder, self._past.launched.number, stale, undo)
 
     def _restore_attempts(self, run: Opened) -> None:
-        carry = self._carry
+        carry = self.carry
         checkpoints = {
             commit.unit: commit.checkpoint for commit in carry.commits if commit.checkpoint is not None
         }
@@ -118,7 +187,7 @@ class Resumption:
             run.attempts.next[key] = Attempt(isolate=True)
 
     def _restore_tuples(self, run: Opened) -> None:
-        carry = self._carry
+        carry = self.carry
         unfinished = [
             commit
             for commit in carry.commits
@@ -133,25 +202,3 @@ class Resumption:
             carry.done.__contains__,
         )
         run.vault.keep(in_use)
-
-    def _put_aside_folders(self) -> None:
-        """A changed task starts in an empty folder. What it wrote before is moved, not deleted."""
-        if (self._folder / "tasks").is_dir():
-            self._move_folders(self._workflow.groups, self._carry.void)
-            self._move_folders(self._past.launched.groups, self._carry.displaced)
-
-    def _move_folders(self, groups: tuple[Group, ...], keys: Iterable[Key]) -> None:
-        folder = self._folder
-        has_folders: dict[tuple[int, int], bool] = {}
-        for key in keys:
-            if (key.group, key.instance) not in has_folders:
-                has_folders[key.group, key.instance] = group_dir(folder, groups, key).is_dir()
-            if has_folders[key.group, key.instance] and (old := task_dir(folder, groups, key)).exists():
-                new = (
-                    folder / "replaced" / str(self._past.launched.number) / old.relative_to(folder / "tasks")
-                )
-                try:
-                    new.parent.mkdir(parents=True, exist_ok=True)
-                    old.rename(new)
-                except OSError as error:
-                    raise cannot_write(folder, error) from None

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from iel.workflow.tasks import Key
 
+Place = tuple[int, int]  # A group, and one of its instances.
+
 
 class Head(Struct, frozen=True):
     """Where an instance takes up its work."""
@@ -13,12 +15,51 @@ class Head(Struct, frozen=True):
     done: frozenset[int] = frozenset()  # Copies of that step.
 
 
+class Stop(Struct, frozen=True):
+    """The last tasks of an instance that are to run."""
+
+    iteration: int
+    step: int
+    copies: set[int]
+
+
+class Part(Struct):
+    """What `--only` leaves of a workflow. It has all that any of it follows."""
+
+    wanted: list[bytearray]  # For each group, whether each instance runs at all.
+    stops: dict[Place, Stop] = {}  # Of those that do not run to their end.
+    added: set[Key] = set()  # Of the tasks that `iel add` gave.
+
+    def has(self, task: Key) -> bool:
+        wanted = self.wanted[task.group]
+        if not wanted:  # The group of the submitted tasks.
+            return task in self.added
+        if (stop := self.stops.get((task.group, task.instance))) is None:
+            return bool(wanted[task.instance])
+        if (task.iteration, task.step) == (stop.iteration, stop.step):
+            return task.copy in stop.copies
+        return (task.iteration, task.step) < (stop.iteration, stop.step)
+
+    def completes(self, group: int, instance: int) -> bool:
+        return bool(self.wanted[group][instance]) and (group, instance) not in self.stops
+
+
 class HeadStart(Struct):
     finished: list[bytearray]  # For each group, whether each instance has succeeded.
     heads: dict[tuple[int, int], Head] = {}
     held: set[Key] = set()  # Tasks that are done, and wait only for some that they submitted.
     # Instances that have nothing left to run, and fail again since they or their partners did not converge.
     failed: set[tuple[int, int]] = set()
+    ran_out: list[Place] = []  # Those of them that the journal says so of.
+    ahead: set[Key] = set()  # Tasks that are done, though their instance has work left before them.
+    part: Part | None = None
+
+    def passed_over(self) -> list[bytearray]:
+        """For each group, whether each instance has succeeded or is left out."""
+        if self.part is None:
+            return self.finished
+        pairs = zip(self.finished, self.part.wanted, strict=True)
+        return [bytearray(done or not runs for done, runs in zip(*pair, strict=True)) for pair in pairs]
 
     def is_over(self, place: tuple[int, int]) -> bool:
         return bool(self.finished[place[0]][place[1]]) or place in self.failed

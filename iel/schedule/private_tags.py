@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from iel.schedule.head_start import Part
 from iel.schedule.joins import groups_by_keys
 from iel.schedule.kernels import Stock
 from iel.workflow.records import Group
@@ -11,7 +12,8 @@ from iel.workflow.tasks import PRIVATE, private_prefix
 class PrivateTags:
     """Remembers which instances have succeeded, since the tuples are kept until all their users have."""
 
-    def __init__(self, groups: Sequence[Group], stock: Stock) -> None:
+    def __init__(self, groups: Sequence[Group], stock: Stock, part: Part | None) -> None:
+        self._part = part
         self._groups, self._stock = groups, stock
         self._succeeded = [bytearray(group.each.size) for group in groups]
         self._alike = groups_by_keys(groups)
@@ -25,10 +27,12 @@ class PrivateTags:
         """These instances have succeeded, while no private tuple was queued."""
         succeeded = self._succeeded[position]
         for number in numbers:
-            succeeded[number] = True
+            succeeded[number] = self._part is None or self._part.completes(position, number)
 
     def freed_by(self, position: int, number: int) -> str | None:
         """This instance has succeeded. Returns the prefix of the tags that can now go, if any."""
+        if self._part is not None and not self._part.completes(position, number):
+            return None  # A later launch runs the rest of it.
         self._succeeded[position][number] = True
         sweep = self._groups[position].each
         if not sweep.keys:

@@ -10,7 +10,7 @@ from pathlib import Path
 from iel.schedule.bundles import ActiveInstances, can_bundle
 from iel.schedule.coupling import Units
 from iel.schedule.durations import Measured
-from iel.schedule.head_start import Head, HeadStart
+from iel.schedule.head_start import Head, HeadStart, Stop
 from iel.schedule.instance import Bundle, Crew, Instance, Ready
 from iel.schedule.instructions import Instruction, Revive, RoundEnded, Skip, Succeeded
 from iel.schedule.joins import Joins
@@ -55,7 +55,10 @@ class Progress:
         self._workflow = workflow
         self._out = out
         self._units = units
-        self._finished = head_start.finished if head_start else None
+        part = head_start.part if head_start else None
+        self._finished = head_start.passed_over() if head_start else None
+        self._stops = part.stops if part else {}
+        self._ahead = head_start.ahead if head_start else set()
         self._failed = head_start.failed if head_start else set()
         self._heads = dict(head_start.heads) if head_start else {}
         self._held = set(head_start.held) if head_start else set()
@@ -66,7 +69,7 @@ class Progress:
         self._is_bundled = [
             can_bundle(group, facts) for group, facts in zip(groups, self._facts, strict=True)
         ]
-        self._private = PrivateTags(groups, stock)
+        self._private = PrivateTags(groups, stock, part)
         self._loops = Loops(groups, until, out)
         self._serials = count()
         self._crews: dict[tuple[int, int], Crew] = {}
@@ -213,8 +216,13 @@ class Progress:
         copies: Sequence[int] = range(
             fill_count(self._facts[instance.group][instance.step].step.copies, instance.values)
         )
+        if self._ahead:
+            done |= {copy for copy in copies if instance.key(copy) in self._ahead}
         if done:
             copies = [copy for copy in copies if copy not in done]
+        if self._stops and (stop := self._stop_reached(instance)):
+            is_last = (instance.iteration, instance.step) == (stop.iteration, stop.step)
+            copies = [copy for copy in copies if is_last and copy in stop.copies]
         instance.ended, instance.unfinished = len(done), len(copies)
         if self._held and (held := [copy for copy in copies if instance.key(copy) in self._held]):
             self._held.difference_update(map(instance.key, held))
@@ -224,6 +232,10 @@ class Progress:
             self.offers.queue(instance, copies)
         elif not instance.unfinished:
             self.copies_ended(instance, 0)
+
+    def _stop_reached(self, instance: Instance) -> Stop | None:
+        stop = self._stops.get((instance.group, instance.number))
+        return stop if stop and (instance.iteration, instance.step) >= (stop.iteration, stop.step) else None
 
     def submit(self, task: Key, priority: Priority, has_parent: bool) -> None:
         instance = Instance(task.group, task.instance, {}, 1, self.main, step=task.step, unfinished=1)
@@ -289,6 +301,8 @@ class Progress:
         elif instance.failure:
             if not (instance.crew and instance.crew.again):
                 self._skip(instance.key(), instance.failure, instance.ended)
+            self._finish(instance)
+        elif self._stops and self._stop_reached(instance):
             self._finish(instance)
         elif instance.step + 1 < len(self._facts[instance.group]):
             instance.step += 1

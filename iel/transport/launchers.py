@@ -58,6 +58,12 @@ def launched_size(environ: Mapping[str, str] = os.environ) -> tuple[str, int] | 
     return None
 
 
+def launched_rank(environ: Mapping[str, str] = os.environ) -> int:
+    """The rank that a launcher gave this process, without asking MPI."""
+    names = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+    return next((int(environ[name]) for name in names if environ.get(name, "").isdigit()), 0)
+
+
 def is_launched(environ: Mapping[str, str] = os.environ) -> bool:
     """Whether this process is a rank. A shell from `srun --pty` is not."""
     if "SLURM_PTY_PORT" in environ:

@@ -17,6 +17,7 @@ from iel.operations.check import check
 from iel.ranks.executive.loop import Executive
 from iel.ranks.opening import Terms, open_run
 from iel.ranks.roles import assign_roles
+from iel.schedule.selection import Selection
 from iel.transport import messages as m
 from iel.workflow.tasks import Scope, task_id
 from tests.simulation import programs
@@ -143,7 +144,7 @@ class Worker:
 class Job:
     """One launch. It plays the switchboard and the post for the executive."""
 
-    def __init__(self, modules, workers, folder, random, failures=0):
+    def __init__(self, modules, workers, folder, random, failures=0, selection=None):
         self.workflow = check(
             {"modules": modules, "tuple_memory": random.choice(["2MB", "1GB"])}, {}
         ).workflow
@@ -155,9 +156,8 @@ class Job:
         self.workers = [Worker(rank, self) for rank in range(1, workers + 1)]
         self._now = 0.0
         roles = assign_roles(self.workflow, ["host"] * (workers + 1))
-        self.run = open_run(
-            self.workflow, folder, roles, [[0]] * (workers + 1), Terms(resume=True), lambda text: None
-        )
+        terms = Terms(resume=True, selection=selection or Selection())
+        self.run = open_run(self.workflow, folder, roles, [[0]] * (workers + 1), terms, lambda text: None)
         Executive(self, self.run, print, lambda: self._now)
 
     def spend_failure(self):

@@ -58,8 +58,9 @@ class Submissions:
                 child.handled = not child.done
             if line.parent is not None and line.parent not in late.done:
                 self._noted.add(line.parent)
+        part = self._run.head_start and self._run.head_start.part
         for line in late.submitted:
-            if line.parent is None:
+            if line.parent is None and (not part or part.has(line.task)):
                 self.families.wake(self.families.children[line.task])
         self._follow()
 

@@ -56,6 +56,8 @@ class Impasses:
                 lines.append(
                     f'  Module "{module}" waits for GPUs or memory that these hold. Book less, or get more.'
                 )
+            if run.head_start and run.head_start.part:
+                lines.append("  If --only left out the task at the other end, name that one too.")
             run.recorder.note("\n".join(lines))
         # A parent learns of its child's failure by itself, so it is ended only if no other task waits.
         causes = [waiter for waiter in waiters if not waiter.tag.startswith(CHILD)] or waiters

@@ -304,7 +304,14 @@ class Executive:
         self._finished = True
         tally, journal = self._recorder.tally, self._recorder.journal
         skipped = any(totals.skipped for totals in tally.modules.values())
-        failed = tally.failed or tally.unhandled or self._impasses.stalls or skipped
+        start = self._run.head_start
+        # A loop that had run out is carried over as failed, but this launch answers only for its own part.
+        others = (
+            {place for place in start.ran_out if not start.part.completes(*place)}
+            if start and start.part
+            else ()
+        )
+        failed = tally.failed > len(others) or tally.unhandled or self._impasses.stalls or skipped
         complete = self._scheduler.finished and journal.error is None
         finished = Finished(
             self._wall_clock(),

@@ -1,0 +1,48 @@
+"""What a launch takes over from the one before, as the opening lines of its journal."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+
+from iel.journal.late import Late
+from iel.journal.records import Committed, Ended, Leased, Record, Tried
+from iel.schedule.head_start import HeadStart
+from iel.tuples.records import GetNote
+from iel.workflow.tasks import Key
+
+NEW = "it has not run yet"
+
+
+class Carry(Struct):
+    """All keys are those of the workflow as it is now."""
+
+    start: HeadStart
+    done: dict[Key, Ended] = {}
+    tried: dict[Key, Tried] = {}
+    failed: dict[Key, Ended] = {}  # Of those in `tried`, the ones whose last attempt failed.
+    running: set[Key] = set()
+    commits: list[Committed] = []
+    leases: dict[Key, list[GetNote]] = {}
+    others: list[Record] = []
+    void: dict[Key, str] = {}  # Tasks that start over, and why.
+    dropped: list[Key] = []  # By their old keys: tasks that had begun, and are no longer in the workflow.
+    # Of `void`: those that run only for a `temp` output, so that what followed them stands.
+    remade: set[Key] = set()
+    standing: set[Key] = set()  # Failures that a relaunch does not try again.
+    roots: dict[Key, Key] = {}  # Of each submitted task: the task that began its family.
+    late: Late = field(default_factory=Late)
+
+    def records(self) -> Iterator[Record]:
+        """All but `done`, which must follow them."""
+        yield from self.others
+        for lines in (self.late.submitted, self.late.chosen, self.late.reports, self.late.decisions):
+            yield from lines
+        yield from self.tried.values()
+        yield from self.commits
+        yield from (Leased(unit, gets) for unit, gets in self.leases.items())
+
+    def reason(self, task: Key) -> str:
+        """Why a task that is not done is to run."""
+        if task in self.tried:
+            return "it failed" if task in self.failed else "it was not finished"
+        return self.void.get(task, NEW)

@@ -1,0 +1,58 @@
+"""A task's command as a person would write it, for a dry run and for `iel why`."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from iel.workflow.records import Call, Command, Kernel, Library, Search, Shell
+from iel.workflow.tasks import Scope
+from iel.workflow.template import Text, as_text, as_texts, fill, fill_text, fill_texts
+
+
+class _Shown:
+    """Leaves as it is a placeholder whose value only the run settles."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __getitem__(self, name: str) -> Any:
+        scope = self._scope
+        if not (
+            scope.step.sampled and scope.given is None and scope.step.space and name in scope.step.space.keys
+        ):
+            try:
+                return scope[name]
+            except LookupError:
+                pass
+        return f"{{{{{name}}}}}"
+
+
+def shown_command(scope: Scope) -> str:
+    module, names = scope.module, _Shown(scope)
+    kind = module.kind
+    if isinstance(kind, Command):
+        text = shlex.join(text for word in kind.words for text in fill_texts(word, names))
+    elif isinstance(kind, Shell):
+        text = "".join(_line(kind.line, names)).strip()
+    elif isinstance(kind, Call | Library):
+        arguments = ", ".join(f"{name}={value!r}" for name, value in fill(kind.args, names).items())
+        text = f"{fill_text(kind.target or module.name, names)}({arguments})"
+    elif isinstance(kind, Kernel):
+        text = f"kernel {fill_text(kind.target, names)}"
+    elif isinstance(kind, Search):
+        text = f"pick the best trial of {kind.module}"
+    else:
+        text = f"one of {', '.join(kind.modules)}"
+    for sign, file in (("<", module.stdin), (">", module.stdout)):
+        if file is not None:
+            text += f" {sign} {shlex.quote(fill_text(file, names))}"
+    return text
+
+
+def _line(line: Text, names: _Shown) -> Iterator[str]:
+    for position, part in enumerate([line] if isinstance(line, str) else line.parts):
+        if position % 2:
+            value = names[part]
+            yield shlex.join(as_texts(value)) if isinstance(value, list | tuple) else as_text(value)
+        else:
+            yield part
