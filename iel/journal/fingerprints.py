@@ -16,7 +16,7 @@ SMALL_BYTES = 2**16  # Such a file is always read, since it can change twice wit
 SHARED_BYTES = 2**22  # The hash of a larger file is saved in the run folder, for other ranks and launches.
 BLOCK_BYTES = 2**20
 HASH_LETTERS = 16
-NOT_LOOKED_INTO = ("__pycache__", ".git")
+NOT_LOOKED_INTO = ("__pycache__", ".git", ".iel", ".iel-replaced")
 
 
 class Fingerprint(Struct, frozen=True, array_like=True, gc=False):

@@ -70,6 +70,13 @@ def live_holder(run_dir: Path) -> Holder | None:
     return _holder_in(_newest(run_dir)[1], takes_over=False)
 
 
+def last_holder(run_dir: Path) -> Holder | None:
+    """Whether or not it lives. For a rank, that is its own job's."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(_newest(run_dir)[1].read_bytes(), type=Holder)
+    return None
+
+
 def _read(path: Path) -> tuple[bytes, float]:
     """A file's contents and time. It is opened for both, since only then does NFS ask its server."""
     with path.open("rb") as file:
@@ -141,6 +148,7 @@ class Hold:
         """Raises InputError if a live job holds the folder."""
         pid, job = os.getpid(), os.environ.get("SLURM_JOB_ID")
         self._holder = Holder(socket.gethostname(), pid, clock.now(), job, birth_of(pid))
+        self.since = self._holder.since
         self._run_dir = run_dir
         try:
             (run_dir / "holders").mkdir(exist_ok=True)

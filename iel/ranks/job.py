@@ -112,6 +112,7 @@ def _conclude_and_abort(board: Switchboard, job: Job, run: "Opened") -> None:
 
 
 def _conclude(board: Switchboard, job: Job, run: "Opened") -> None:
+    run.park_unfinished(lambda claim: not claim.restarts)
     run.close()
     job.conclude(run.folder, run.recorder.tally)
     _learn(board, run)
@@ -226,6 +227,7 @@ def _lead(board: Switchboard, job: Job) -> "Opened | None":
         for rank in range(post.size):
             post.send(rank, Stop(Exit.BAD_INPUT))
         return None
+    run.park_unfinished()
     scouts = list(roles.scouts().values()) if workflow.has_kernels else []
     setup = Setup(
         os.fsencode(run.folder),

@@ -14,6 +14,7 @@ from iel.journal.folder import holds_a_run, journal_path, log_path, stop_path
 from iel.journal.holder import Hold
 from iel.journal.late import Late
 from iel.journal.records import VERSION, Launched
+from iel.journal.unfinished import sweep
 from iel.journal.vault import Vault
 from iel.journal.writer import Journal
 from iel.ranks.attempts import Attempts
@@ -26,6 +27,7 @@ from iel.schedule.ending import Ending
 from iel.schedule.head_start import HeadStart
 from iel.schedule.selection import Selection, part_for
 from iel.tuples.space import Space
+from iel.workflow.claims import Claim
 from iel.workflow.records import Workflow
 from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Key, Scope
@@ -65,6 +67,10 @@ class Opened(Struct):
 
     def scope(self, task: Key) -> Scope:
         return Scope(self.workflow, self.folder, task)
+
+    def park_unfinished(self, chosen: Callable[[Claim], bool] | None = None) -> list[Path]:
+        """Move away the chosen files that this job has half written, or else those of dead jobs."""
+        return sweep(self.folder, self.workflow.folder, self.hold.since, chosen)
 
     def keep_alive(self) -> None:
         self.hold.beat()

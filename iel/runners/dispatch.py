@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
@@ -12,7 +13,7 @@ from iel.api.context import Context
 from iel.journal.records import Ended, Staged, encode
 from iel.runners.call import CallRunner, Functions
 from iel.runners.failure import TaskError
-from iel.runners.files import stage, working_directory
+from iel.runners.files import working_directory
 from iel.runners.outcome import recorded
 from iel.runners.surroundings import Surroundings, widened
 from iel.runners.world import World
@@ -23,6 +24,8 @@ from iel.workflow.template import Template, fill
 
 if TYPE_CHECKING:
     from iel.runners.isolated import Isolation
+    from iel.runners.outputs import TaskFiles
+    from iel.runners.ownership import Owner
     from iel.runners.process import Processes
     from iel.runners.relay import Exchange
 
@@ -47,7 +50,12 @@ class Runners:
         self.depth = 0  # So many tasks wait beneath the running one, and each may have a child process.
         self._by_depth: dict[int, Processes] = {}
         self._isolations: dict[int, Isolation] = {}
-        self._bare = {name for name, module in workflow.modules.items() if _is_bare(module)}
+        self._owner: Owner | None = None
+        self._bare = {
+            name
+            for name, module in workflow.modules.items()
+            if _is_bare(module) and not _writes_files(module)
+        }
         self._plain = {
             name
             for name in self._bare
@@ -99,8 +107,26 @@ class Runners:
         isolate = bool(context.attempt.isolate or (module.isolate and fill(module.isolate, context)))
         if module.is_program or (isolate and isinstance(kind, Call | Library)):
             self._surroundings.process.hide_libraries()
-        if module.name not in self._bare:
-            _prepare(context, module, shared)
+        if not _writes_files(module):
+            if module.name not in self._bare:
+                _prepare(context, module, shared, None)
+            self._run_kind(context, order, outcome, isolate)
+            return
+        from iel.runners.gathering import gathering
+        from iel.runners.outputs import TaskFiles
+        from iel.runners.ownership import Owner
+
+        self._owner = self._owner or Owner(context.run_dir, context.workflow.folder)
+        with TaskFiles(context, self._owner, shared) as files:
+            _prepare(context, module, shared, files)
+            waits = shared and module.outputs and not (isolate or module.is_program)
+            with gathering(context, self._link.check) if waits else nullcontext():
+                self._run_kind(context, order, outcome, isolate)
+            files.check()
+
+    def _run_kind(self, context: Context, order: Assign, outcome: Ended, isolate: bool) -> None:
+        module = context.module
+        kind = module.kind
         if not isinstance(kind, Call | Library):
             result = self._run_other(context, module, order, outcome)
             if not context.rank:
@@ -165,12 +191,18 @@ def _is_bare(module: Module) -> bool:
     return not (module.env or module.cwd or _has_files(module))
 
 
-def _prepare(context: Context, module: Module, shared: bool) -> None:
+def _writes_files(module: Module) -> bool:
+    return bool(module.outputs or module.templates or module.inputs) or module.stdout is not None
+
+
+def _prepare(context: Context, module: Module, shared: bool, files: TaskFiles | None) -> None:
     """Rank 0 sets up the files. Its peers learn how that went, so that none starts early or waits in vain."""
     failure = None
     try:
         if not context.rank:
-            stage(context, module, working_directory(context, module))
+            if files is not None:
+                files.prepare()
+            working_directory(context)
             if _has_files(module):
                 from iel.runners.digests import task_digest
 
@@ -179,7 +211,7 @@ def _prepare(context: Context, module: Module, shared: bool) -> None:
         failure = str(error)
     if failure := context.link.comm().bcast(failure) if shared else failure:
         raise TaskError(failure)
-    os.chdir(working_directory(context, module))
+    os.chdir(working_directory(context))
     if module.cwd is not None:
         os.environ["PWD"] = os.getcwd()
     try:

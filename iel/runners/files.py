@@ -1,20 +1,28 @@
 """A task's working directory: its templates and linked inputs."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
 
 from iel.api.context import Context
 from iel.runners.failure import TaskError
+from iel.transport.waiting import wait_until
 from iel.workflow.errors import InputError
-from iel.workflow.records import Module
 from iel.workflow.template import fill_text, fill_texts, parse
 from iel.workflow.text import read_text
 
+if TYPE_CHECKING:
+    from iel.runners.ownership import Target
 
-def working_directory(context: Context, module: Module) -> Path:
-    if module.cwd is None:
+SHARING_SECONDS = 5.0  # For the task that has claimed a file first to put it there.
+
+
+def working_directory(context: Context) -> Path:
+    if context.module.cwd is None:
         return context.workflow.folder
-    folder = context.workflow.folder / fill_text(module.cwd, context)
+    folder = Path(context.cwd)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -22,67 +30,78 @@ def working_directory(context: Context, module: Module) -> Path:
     return folder
 
 
-def stage(context: Context, module: Module, cwd: Path) -> None:
-    folder = context.workflow.folder
-    try:
-        sources = _inputs(context, module)
-        if module.stdout is not None:
-            stdout = os.path.normpath(cwd / fill_text(module.stdout, context))
-            for name in (name for name in sources if stdout == os.path.normpath(cwd / name)):
-                raise TaskError(
-                    f"its stdout would overwrite its input {sources[name]}. Give it another name."
-                )
-        for linked in sources.values():
-            _link(linked, cwd)
-        for target, source in module.templates:
-            _write(context, folder / fill_text(source, context), cwd / fill_text(target, context))
-    except InputError as error:
-        raise TaskError(f"its template {error}") from None
-    except OSError as error:
-        raise TaskError(f"its files cannot be set up: {error.filename}: {error.strerror}") from None
-
-
-def _inputs(context: Context, module: Module) -> dict[str, Path]:
-    """By the name of its link."""
+def check_inputs(context: Context) -> None:
     sources: dict[str, Path] = {}
-    for item in module.inputs:
+    for item in context.module.inputs:
         for name in fill_texts(item, context):
             source = context.workflow.folder / name
             if (other := sources.setdefault(source.name, source)) != source:
                 raise TaskError(f"its inputs {other} and {source} have the same name. List their folders.")
-    return sources
+            if not source.exists():
+                raise TaskError(f"its input {source} does not exist")
 
 
-def _link(source: Path, cwd: Path) -> None:
-    if not source.exists():
-        raise TaskError(f"its input {source} does not exist")
-    link = cwd / source.name
-    if link.is_symlink() and not (link.exists() and link.samefile(source)):
-        link.unlink(missing_ok=True)
+def link(target: "Target") -> None:
+    path, source = target.path, str(target.file.source)
+
+    def is_there() -> bool:
+        return path.exists() and path.samefile(source)
+
+    target.take(os.path.realpath(source))
+    if not _is_ready(target, is_there):
+        if os.path.lexists(path) and not path.is_symlink():
+            raise TaskError(f"its input cannot be linked, since {path} is another file. Remove that.")
+        _clear(target)
+        path.symlink_to(source)
+    target.seal()
+
+
+def write_template(target: "Target") -> None:
+    from hashlib import sha256
+
+    from iel.workflow.privacy import restrict
+    from iel.workflow.writing import holds, write_whole
+
+    context, path, source = target.context, target.path, Path(str(target.file.source))
     try:
-        link.symlink_to(source)
-    except FileExistsError:
-        if not link.samefile(source):
-            raise TaskError(
-                f"its input cannot be linked, since {link} is another file. Remove that."
-            ) from None
-
-
-def _write(context: Context, source: Path, target: Path) -> None:
-    try:
-        text = fill_text(parse(read_text(source)), context)
+        data = fill_text(parse(read_text(source)), context).encode()
     except KeyError as error:
         raise TaskError(
             f"its template {source} has {{{{{error.args[0]}}}}}, which is not a parameter"
         ) from None
-    # A link to the source may be replaced, unless it is the very file that the workflow names.
-    if os.path.lexists(target) and any(
-        os.path.samestat(target.lstat(), found) for found in (source.lstat(), source.stat())
-    ):
-        raise TaskError(f"its template {source} would overwrite itself. Give the module a cwd.")
-    if target.is_symlink():
-        target.unlink()  # Never write through a link, into someone's input.
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(text, encoding="utf-8")
-    if os.access(source, os.X_OK):
-        target.chmod(target.stat().st_mode | 0o111)
+    except InputError as error:
+        raise TaskError(f"its template {error}") from None
+    if path.is_dir() and not path.is_symlink():
+        raise TaskError(f"its template cannot be written, since {path} is a folder. Name a file.")
+    sources, runs = (source, *context.workflow.sources), os.access(source, os.X_OK)
+
+    def is_there() -> bool:
+        if path.is_symlink() or not holds(path, data):
+            return False
+        return path.stat().st_nlink == 1 and os.access(path, os.X_OK if runs else os.F_OK)
+
+    target.take(sha256(data).hexdigest(), sources)
+    if _is_ready(target, is_there):
+        restrict(path, sources)
+    else:
+        _clear(target)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, data, sources, 0o777 if runs else 0o666)
+    target.seal()
+
+
+def _is_ready(target: "Target", is_there: Callable[[], bool]) -> bool:
+    if target.is_shared:
+        due = monotonic() + SHARING_SECONDS
+        wait_until(lambda: is_there() or monotonic() > due)
+        if not is_there():
+            raise TaskError(f'another task has changed {target.path}. Give it cwd: "{{{{task_dir}}}}".')
+    return is_there()
+
+
+def _clear(target: "Target") -> None:
+    from iel.runners.overwrites import check_overwrite
+
+    if os.path.lexists(target.path) and not target.is_own:
+        check_overwrite(target)
+    target.clear()

@@ -127,6 +127,7 @@ def test_a_program_under_the_wrong_launcher_fails_and_says_what_to_set(project):
     tasks = project.tasks()
     for name in ("hidden", "wrong", "absent"):
         assert "IEL_LAUNCHER" in tasks[name]["error"].splitlines()[0]
-    assert (project.folder / "hidden.txt").read_text() == (project.folder / "wrong.txt").read_text() == ""
+    unfinished = project.run_dir / "replaced" / "unfinished"
+    assert (unfinished / "hidden.txt").read_text() == (unfinished / "wrong.txt").read_text() == ""
     for name in ("script", "named", "template", "own"):
         assert columns((project.folder / f"{name}.txt").read_text())[0] == ["2", "2"]

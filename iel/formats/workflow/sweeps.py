@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from iel.formats.workflow.document import Node, native
 from iel.formats.workflow.fields import Reader
 from iel.formats.workflow.ranges import read_range
+from iel.workflow.claims import whole
 from iel.workflow.errors import InputError, Problem, suggest
 from iel.workflow.spelling import Spelt, unspelt
 from iel.workflow.sweep import MAX_POINTS, Grid, Listed, Point, Rows, Stepped, Sweep, spelling
@@ -163,6 +164,7 @@ class SweepReader:
     def _paths(self, node: Node, pattern: str, shown: str | None = None) -> list[str]:
         reader = self.reader
         paths = [] if "\0" in pattern else sorted(glob.glob(pattern, root_dir=reader.folder, recursive=True))
+        paths = whole(reader.folder, paths)
         if not paths:
             reader.fail(
                 node,

@@ -13,6 +13,7 @@ from iel.schedule.instructions import Admit
 from iel.schedule.scheduler import Scheduler
 from iel.transport.messages import Fault, Frames, Lost, Report
 from iel.workflow import clock
+from iel.workflow.files import names_files
 from iel.workflow.tasks import task_id
 
 
@@ -91,6 +92,9 @@ class Reports:
         return flight.merge(clock.now(), self._run.attempts.of(flight.current))
 
     def _end(self, flight: Flight, record: Ended) -> None:
+        if record.error is not None and not flight.cut and names_files(self._run.scope(record.task).module):
+            for place in self._run.park_unfinished(lambda claim: claim.task == record.task):
+                record.error += f"\nA file that was left unfinished is now {place}."
         if record.state == "done" or not flight.cut:
             self._endings.one(record, flight.killed_rank)
 
