@@ -15,6 +15,7 @@ from iel.journal.tally import tasks_by_step
 from iel.schedule.joins import unmatched
 from iel.workflow.collection import no_collection
 from iel.workflow.errors import InputError, Problem
+from iel.workflow.files import names_files
 from iel.workflow.records import Call, Group, Library, Module, Workflow
 from iel.workflow.sweep import Point, distinct, shared_keys, spelling
 
@@ -41,8 +42,9 @@ def check(
 
     `resumed` is the folder of the run that is to go on, if there is one.
     """
-    loaded = load(source, overrides, _earlier_run(resumed) if resumed else None)
-    reader = loaded.reader
+    earlier = _earlier_run(resumed) if resumed else None
+    loaded = load(source, overrides, earlier)
+    reader, as_written = loaded.reader, loaded.workflow
     if loaded.workflow.has_kernels:
         from iel.operations.check_kernels import check_kernels
 
@@ -58,6 +60,10 @@ def check(
     if not reader.problems:
         _check_size(loaded)
         _check_joins(loaded)
+    if not reader.problems and any(map(names_files, as_written.modules.values())):
+        from iel.operations.check_files import FileCheck
+
+        FileCheck(loaded, as_written, earlier is not None).run()
     if reader.problems:
         problems = dict.fromkeys(reader.problems)
         raise InputError(

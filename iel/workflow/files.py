@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Workflow
-from iel.workflow.references import NotKnownYet, output_of
+from iel.workflow.references import PART, NotKnownYet, output_of
 from iel.workflow.spelling import Spelt
 from iel.workflow.sweep import Grid, Listed
 from iel.workflow.tasks import Scope
@@ -87,15 +87,23 @@ def writes(scope: Scope) -> list[File]:
 
 def reads(scope: Scope) -> list[File]:
     """What it is declared to read, whether or not that exists. A glob gives what it matches now."""
+    return [*_declared(scope, True), *referred(scope)]
+
+
+def as_declared(scope: Scope) -> list[File]:
+    """The same without what its references name. A glob is one file, whose path is the pattern."""
+    return _declared(scope, False)
+
+
+def _declared(scope: Scope, expands: bool) -> list[File]:
     module, folder = scope.module, str(scope.workflow.folder)
     found = [File("inputs", located(folder, name)) for name in _each_filled(module.inputs, scope)]
     sources = _filled((source for _, source in module.templates), scope)
     found += [File("templates", located(folder, name)) for name in sources]
     found += _code(scope)
-    found += referred(scope)
     if module.reads or module.stdin is not None:
         with suppress(NotKnownYet):
-            found += _listed(scope)
+            found += _listed(scope, expands)
     return found
 
 
@@ -110,23 +118,37 @@ def referred(scope: Scope) -> list[File]:
     return found
 
 
-def _listed(scope: Scope) -> Iterator[File]:
+def _listed(scope: Scope, expands: bool) -> Iterator[File]:
     """Its `reads` and `stdin`, which may be in its `cwd` or beside the workflow."""
     module, folder, cwd = scope.module, str(scope.workflow.folder), scope.cwd
-    staged = {file.path for file in writes(scope) if file.source is not None}  # Their sources count.
+    written = writes(scope)
+    staged = {file.path for file in written if file.source is not None}  # Their sources count.
+    made = {file.path for file in written} - staged
+
+    def places(name: str) -> list[str]:
+        """Where it is, with `cwd` first. Where it is nowhere, it is missing beside the workflow."""
+        here, beside = located(cwd, name), located(folder, name)
+        if here in staged:
+            return []
+        if here == beside or not os.path.lexists(here):
+            return [beside]
+        if not os.path.lexists(beside):
+            return [here]
+        return [beside] if here in made else [here, beside]
+
     for name in _filled([module.stdin], scope):
-        if (here := located(cwd, name)) not in staged:
-            yield File("stdin", here if os.path.exists(here) else located(folder, name))
+        yield from (File("stdin", path) for path in places(name)[:1])
     for entry in module.reads:
         for name, pattern in _with_patterns(entry, scope):
-            paths = list(dict.fromkeys(located(base, name) for base in (folder, cwd)))
-            if pattern is not None and not any(map(os.path.lexists, paths)):
-                matches = _matches(pattern, dict.fromkeys((folder, cwd)))
-                yield from (File("reads", path, name) for path in matches if path not in staged)
-                continue
-            present = paths if len(paths) == 1 else list(filter(os.path.lexists, paths))
-            if present or staged.isdisjoint(paths):
-                yield from (File("reads", path) for path in present or paths[:1] if path not in staged)
+            paths, bases = places(name), dict.fromkeys((folder, cwd))
+            if pattern is None or any(map(os.path.lexists, paths)):
+                yield from (File("reads", path) for path in paths)
+            elif expands:
+                yield from (
+                    File("reads", path, name) for path in _matches(pattern, bases) if path not in staged
+                )
+            else:
+                yield from (File("reads", located(base, pattern), name) for base in bases)
 
 
 def _code(scope: Scope) -> Iterator[File]:
@@ -173,6 +195,27 @@ def may_read(scope: Scope) -> list[File]:
     for file in writes(scope):
         found.pop(file.path, None)
     return list(found.values())
+
+
+def words(scope: Scope) -> list[File]:
+    """The paths that its whole words, arguments and `each` files could mean, with globs as in `as_declared`.
+
+    Unlike `may_read`, it leaves out the program and the words that name outputs, and keeps what it writes.
+    """
+    module, folder = scope.module, str(scope.workflow.folder)
+    found = [File("each", located(folder, name)) for name in _matched(scope)]
+    programs = module.kind.words[:1] if isinstance(module.kind, Command) else _shell_words(module, "programs")
+    with suppress(NotKnownYet):
+        for key, text, is_pattern in () if _shell_words(module, "entered") else _texts(module):
+            is_named = any(PART.search(f".{name}") for name in names_in(text))
+            if is_named or key == "wrap" or (text in programs and "/" not in str(text)):
+                continue
+            for name, pattern in _with_patterns(text, scope, numbers=False):
+                if is_pattern and pattern is not None and _is_path(pattern):
+                    found.append(File(key, located(scope.cwd, pattern), name))
+                elif _is_path(name := name.partition("=")[2] or name):
+                    found.append(File(key, located(scope.cwd, name)))
+    return found
 
 
 def redirected(scope: Scope, part: str) -> list[File]:
@@ -301,11 +344,14 @@ def _on_path(scope: Scope, word: str, cwd: str) -> str | None:
 
 def _swept(scope: Scope) -> Iterator[str]:
     """The paths that its `glob` or `match` found and, since a function sees them all, its other texts."""
-    values = scope.values
+    yield from _matched(scope)
+    if isinstance(scope.module.kind, Call | Library):
+        yield from (text for text in map(str, _strings(scope.values)) if _is_path(text))
+
+
+def _matched(scope: Scope) -> Iterator[str]:
     for key, pattern in scope.workflow.patterns.get(scope.group.name, {}).items():
         yield pattern.replace("*", as_text(scope[key]))
-    if isinstance(scope.module.kind, Call | Library):
-        yield from (text for text in map(str, _strings(values)) if _is_path(text))
 
 
 def _paths_in(word: str) -> Iterator[str]:

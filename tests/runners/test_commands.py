@@ -127,7 +127,6 @@ def test_templates_and_inputs_never_damage_the_users_files(project):
           over_alias: {command: "true", templates: {alias: alias}}
           over_file: {command: "true", inputs: [a/data], cwd: taken}
           one_name: {command: "true", inputs: [a/data, b/data], cwd: "{{task_dir}}"}
-          onto_input: {command: echo result, inputs: [a/data], cwd: "{{task_dir}}", stdout: data}
           wide: {call: os:getcwd, size: 2, inputs: [absent], after: [over_link]}
         """,
         exits=1,

@@ -1,6 +1,6 @@
 """From a file or a dict to a checked workflow."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iel.formats.workflow import document
-from iel.formats.workflow.clashes import find_clashes
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import MEMORY, WHOLE, Reader, Use, shown
 from iel.formats.workflow.files import FileCheck
@@ -197,8 +196,7 @@ class _Loading:
             {draft.name: found for draft in drafts if (found := self.sweeps.patterns.get(id(draft.each)))},
             (*([reader.folder / self.file.name] if self.file else []), *self.sweeps.table_files()),
         )
-        if naming.check(workflow):
-            self._check_clashes(workflow)
+        naming.check(workflow)
         names = {key: node.key or node for key, node in nodes.items()}
         return Loaded(workflow, reader, self.fields, names, [draft.node for draft in drafts])
 
@@ -310,16 +308,6 @@ class _Loading:
     def _is_readable(self, sweep: Space) -> bool:
         return id(sweep) not in self.sweeps.unreadable
 
-    def _check_clashes(self, workflow: Workflow) -> None:
-        try:
-            for version in _as_each_variant(workflow):
-                for module, key, message in find_clashes(version):
-                    self.reader.fail(self.fields[module][key], message)
-        except (KeyError, ValueError, TypeError, RecursionError):
-            # A path or a count has a placeholder without a fit value, which is reported already.
-            if not self.reader.problems:
-                raise
-
 
 def _has_only_programs(modules: Mapping[str, Module], group: Group) -> bool:
     return all(
@@ -337,15 +325,3 @@ def _with_variants(modules: Mapping[str, Module], name: str) -> list[str]:
 def _grouped(modules: Mapping[str, Module], groups: Iterable[Group]) -> dict[str, None]:
     steps = (step for group in groups for step in group.steps)
     return {name: None for step in steps for name in _with_variants(modules, step.module)}
-
-
-def _as_each_variant(workflow: Workflow) -> Iterator[Workflow]:
-    """The workflow with every first variant, then with every second, and so on."""
-    choices = {
-        name: workflow.choices_of(module)
-        for name, module in workflow.modules.items()
-        if isinstance(module.kind, Variants)
-    }
-    for number in range(max(map(len, choices.values()), default=1)):
-        picked = {name: found[min(number, len(found) - 1)] for name, found in choices.items() if found}
-        yield replace(workflow, modules=workflow.modules | picked)

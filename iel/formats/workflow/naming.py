@@ -117,8 +117,7 @@ class Naming:
                 return f"{start} Its best trial is in {{{{{name}.result}}}}: `params`, `scores` and `dir`."
         return None
 
-    def check(self, workflow: Workflow) -> bool:
-        """Returns whether all of these placeholders can be filled."""
+    def check(self, workflow: Workflow) -> None:
         for module in workflow.modules.values():
             self._check_own(module)
         for position, group in enumerate(workflow.groups):
@@ -129,7 +128,6 @@ class Naming:
                             _check_reference(workflow, position, at, module, reference)
                     except Unfilled as error:
                         self._fail(use, str(error))
-        return not self._reported
 
     def _check_own(self, module: Module) -> None:
         """An output's path may build on another's, and all build on the `cwd`."""
