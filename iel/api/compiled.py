@@ -139,6 +139,8 @@ class Session:
             check()
 
     def _look_up(self, call: str, name: str) -> Any:
+        if call == "IEL_comm" or (call, name) == ("fact", "size"):
+            Task(self._context)._note("size")
         if call == "IEL_comm":
             return self._context.link.comm().py2f()
         if call == "fact":

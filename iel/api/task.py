@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from iel.api import context as api
 from iel.api.context import Context, current
 from iel.api.submit import wait_for_child
 from iel.journal.records import Ended, Saw, Skipped, decode, encode
@@ -65,11 +66,10 @@ class Task(_Facts):
     @cached_property
     def params(self) -> dict[str, Any]:
         """The workflow's parameters, the instance's `each` values and a trial's own."""
-        if self._scope.workflow.params:
-            self._note("params")
+        self._note("params")
         return super().params
 
-    def _note(self, what: Literal["params", "copies"]) -> None:
+    def _note(self, what: Literal["params", "copies", "size"]) -> None:
         if _told.get((self.module, what)) is not self._scope.workflow:
             _told[self.module, what] = self._scope.workflow
             self._link.tell(Remark(encode([Saw(self.module, what)])))
@@ -95,6 +95,13 @@ class Result(_Facts):
         self.pruned: bool = isinstance(record, Ended) and record.pruned is not None
 
     @cached_property
+    def params(self) -> dict[str, Any]:
+        """The workflow's parameters, the instance's `each` values and a trial's own."""
+        if api.running is not None:
+            Task(api.running)._note("params")
+        return super().params
+
+    @cached_property
     def result(self) -> Any:
         """What the task's rank 0 returned, or None."""
         return read_result(self._record) if isinstance(self._record, Ended) else None
@@ -105,7 +112,10 @@ class Result(_Facts):
 
 def comm() -> Intracomm:
     """This task's mpi4py communicator. It is freed when the task ends."""
-    return current("comm").link.comm()
+    context = current("comm")
+    if _told.get((context.module.name, "size")) is not context.workflow:
+        Task(context)._note("size")
+    return context.link.comm()
 
 
 def task() -> Task:

@@ -40,6 +40,7 @@ class Source(Struct, frozen=True):
     digest: str
     code: str = ""  # Of the files, without comments or layout, and without the defines.
     defines: tuple[tuple[str, str], ...] = ()
+    files: tuple[str, ...] = ()  # It and its includes.
 
 
 _loaded: dict[tuple[Path, str], tuple[Source, dict[Path, _Stamp]]] = {}
@@ -64,7 +65,8 @@ def load_source(path: Path, defines: Defines | None = None) -> Source:
     expansion.add(path, ())
     digest = hashlib.sha256("\0".join([header, *expansion.texts]).encode()).hexdigest()[:12]
     text = f'#line 1 "defines"\n{header}' + "\n".join(expansion.lines) + "\n"
-    source = Source(str(path), text, digest, " ".join(expansion.words), tuple(macros.items()))
+    files = tuple(str(file) for file, stamp in expansion.stamps.items() if stamp)
+    source = Source(str(path), text, digest, " ".join(expansion.words), tuple(macros.items()), files)
     if all(stamp is None or time.time_ns() - stamp[0] > _SETTLED_NS for stamp in expansion.stamps.values()):
         if len(_loaded) >= _KEPT_SOURCES:
             _loaded.clear()

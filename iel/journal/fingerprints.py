@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
@@ -16,11 +18,16 @@ SMALL_BYTES = 2**16  # Such a file is always read, since it can change twice wit
 SHARED_BYTES = 2**22  # The hash of a larger file is saved in the run folder, for other ranks and launches.
 BLOCK_BYTES = 2**20
 HASH_LETTERS = 16
+MOST_LISTED = 1000  # A folder of more files gets one fingerprint for all of them.
+SETTLED_SECONDS = 2  # A file this old cannot change again unless its times do.
 NOT_LOOKED_INTO = ("__pycache__", ".git", ".iel", ".iel-replaced")
 
 
 class Fingerprint(Struct, frozen=True, array_like=True, gc=False):
-    """One state of a file, or of what a link leads to. A folder's says only that it is one."""
+    """One state of a file, or of what a link leads to. A folder's says only that it is one.
+
+    Or it sums up a folder of many files: `modified` is their number, and `inode` stands for their stamps.
+    """
 
     size: int
     modified: int = 0  # Here and in `changed`, nanoseconds.
@@ -32,6 +39,10 @@ class Fingerprint(Struct, frozen=True, array_like=True, gc=False):
     def stamp(self) -> tuple[int, int, int, int]:
         """While this stays, nothing has written the file."""
         return self.size, self.modified, self.changed, self.inode
+
+    @property
+    def is_summary(self) -> bool:
+        return self.size == FOLDER and self.modified > 0
 
 
 class TaskFile(Struct, frozen=True, array_like=True, gc=False):
@@ -68,8 +79,6 @@ def is_same(old: Fingerprint | None, new: Fingerprint | None) -> bool:
 
 def hash_of(path: str, size: int, gives_up: Callable[[], object] = bool) -> str:
     """Of the file's first `size` bytes. It is empty if they cannot be read."""
-    from hashlib import sha256
-
     digest = sha256()
     try:
         with open(path, "rb", buffering=0) as file:
@@ -108,29 +117,48 @@ class Fingerprints:
             return self._run_dir + stored[len(RUN_DIR) :]
         return os.path.join(self._folder, stored)
 
-    def take(self, path: str) -> Fingerprint | None:
-        """The file's fingerprint as it is now, with its hash."""
+    def look(self, path: str, like: Fingerprint | None = None) -> Fingerprint | None:
+        """Reads no large file. It sums a folder up if `like` does."""
         found = glance(path)
+        if found is not None and found.size == FOLDER:
+            return _summary(self._glances(path)) if like and like.is_summary else found
+        is_quick = found and (found.size <= SHARED_BYTES or found.stamp in self._hashes)
+        return self.hashed(path, found) if found and is_quick else found
+
+    def listed(self, folder: str) -> dict[str, Fingerprint]:
+        """What `look` finds of each file under a folder or, if they are many, the folder's summary."""
+        found = self._glances(folder)
+        if len(found) > MOST_LISTED:
+            return {folder: _summary(found)}
+        return {path: self.look(path) or one for path, one in found.items()}
+
+    def take(self, path: str, like: Fingerprint | None = None) -> Fingerprint | None:
+        """As `look`, with the hash whatever the size."""
+        found = self.look(path, like)
         return found and self.hashed(path, found)
 
     def hashed(self, path: str, found: Fingerprint, gives_up: Callable[[], object] = bool) -> Fingerprint:
-        """Adds the hash to what `glance` found."""
-        if found.hash or found.size == FOLDER:
+        """Adds the hash, unless the file has changed since it was found."""
+        if found.hash or found == Fingerprint(FOLDER):
             return found
-        if found.size <= SMALL_BYTES:
-            return replace(found, hash=hash_of(path, found.size))
-        if not self._hashes.get(found.stamp):
-            self._hashes[found.stamp] = self._read_once(path, found, gives_up)
-        return replace(found, hash=self._hashes[found.stamp])
+        if not (digest := self._hashes.get(found.stamp)):
+            digest = self._read_once(path, found, gives_up)
+            is_settled = found.changed < time.time_ns() - SETTLED_SECONDS * 10**9
+            if digest and (is_settled or not 0 <= found.size <= SMALL_BYTES):
+                self._hashes[found.stamp] = digest
+        return replace(found, hash=digest)
 
     def is_unchanged(self, path: str, old: Fingerprint | None) -> bool:
         """Whether the file has the contents that it had. It is read only if nothing else can tell."""
-        new = glance(path)
+        new = self.look(path, old) if old and old.is_summary else glance(path)
         if old is None or new is None or old.size != new.size:
             return old is new
-        if old.stamp == new.stamp and old.size > SMALL_BYTES:
+        if old.stamp == new.stamp and not 0 <= old.size <= SMALL_BYTES:
             return True
         return is_same(old, self.hashed(path, new) if old.hash else new)
+
+    def _glances(self, folder: str) -> dict[str, Fingerprint]:
+        return {path: found for path in self.inside(folder) if (found := glance(path))}
 
     def inside(self, folder: str) -> Iterator[str]:
         """The paths of the files under a folder, through links. Run folders are passed over."""
@@ -151,7 +179,7 @@ class Fingerprints:
     def save(self) -> None:
         """Leaves the hashes of large files for the workers."""
         for stamp, found in self._hashes.items():
-            if stamp[0] > SHARED_BYTES and found:
+            if not 0 <= stamp[0] <= SHARED_BYTES:
                 with suppress(OSError):
                     self._note_of(stamp).parent.mkdir(exist_ok=True)
                     self._note_of(stamp).write_text(found)
@@ -160,12 +188,13 @@ class Fingerprints:
         return Path(self._run_dir, "hashes", "-".join(map(str, stamp)))
 
     def _read_once(self, path: str, found: Fingerprint, gives_up: Callable[[], object]) -> str:
-        note = self._note_of(found.stamp)
-        digest = ""
+        if 0 <= found.size <= SHARED_BYTES:
+            return self._read(path, found, bool)
+        note, digest = self._note_of(found.stamp), ""
         with suppress(OSError):
-            if found.size > SHARED_BYTES and not self._saves:
+            if not self._saves:
                 digest = note.read_text()
-            elif found.size > SHARED_BYTES:
+            elif not gives_up():
                 note.parent.mkdir(exist_ok=True)
                 with note.open("a+") as file:
                     with suppress(OSError):  # Without locks, two ranks may both read it.
@@ -175,7 +204,21 @@ class Fingerprints:
                         file.write(digest := self._read(path, found, gives_up))
         return digest if len(digest) == HASH_LETTERS else self._read(path, found, gives_up)
 
-    @staticmethod
-    def _read(path: str, found: Fingerprint, gives_up: Callable[[], object]) -> str:
-        digest = hash_of(path, found.size, gives_up)
-        return digest if glance(path) == found else ""
+    def _read(self, path: str, found: Fingerprint, gives_up: Callable[[], object]) -> str:
+        if gives_up():
+            return ""
+        if not found.is_summary:
+            digest = hash_of(path, found.size, gives_up)
+            return digest if glance(path) == found else ""
+        inside, whole = self._glances(path), sha256()
+        for name, one in inside.items():
+            if gives_up() or not (digest := self.hashed(name, one, gives_up).hash):
+                return ""
+            whole.update(os.fsencode(f"{name[len(path) :]}\0{digest}"))
+        return whole.hexdigest()[:HASH_LETTERS] if _summary(inside) == found else ""
+
+
+def _summary(inside: dict[str, Fingerprint]) -> Fingerprint:
+    stamps = sha256(ascii([(os.path.basename(path), one.stamp) for path, one in inside.items()]).encode())
+    latest = max((one.changed for one in inside.values()), default=0)
+    return Fingerprint(FOLDER, len(inside), latest, int(stamps.hexdigest()[:15], 16))

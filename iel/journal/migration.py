@@ -9,17 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from iel.journal.records import Launched, Record, Staged
+from iel.journal.records import Launched, Record
 from iel.schedule.coupling import Coupled
 from iel.workflow.records import Group
 from iel.workflow.template import fill_count
 
-ALL_FILES = "format 1"  # The part that holds a task's one digest of all its files.
-
 
 def from_version_1(record: Record) -> Record:
-    if type(record) is Staged and isinstance(record.digest, str) and record.digest:
-        return Staged(record.task, {ALL_FILES: record.digest})
     if type(record) is Launched:
         return replace(record, units=_units(record.groups), exact_groups=None, is_from_format_1=True)
     return record

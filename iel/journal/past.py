@@ -39,7 +39,7 @@ class Past(Struct):
     tried: dict[Key, Tried] = {}  # Tasks that have begun but are not done.
     commits: dict[Key, list[Committed]] = {}  # By unit: its checkpoints, and its last commit if that counts.
     leases: dict[Key, list[GetNote]] = {}
-    digests: dict[Key, dict[str, str]] = {}
+    digests: dict[Key, str] = {}  # Of format 1.
     seen: dict[tuple[str, str], Saw] = {}
     settled: list[Settled] = []
     ran_out: list[RanOut] = []
@@ -51,7 +51,7 @@ class Past(Struct):
     variants: dict[Key, str] = {}  # What each task last ran as.
     decisions: list[Decision] = []
     reports: dict[Key, list[Reported]] = {}  # Those that a pruner saw, or else the last.
-    began: dict[Key, list[TaskFile]] = {}  # What tasks read that may have no `Ended`.
+    began: dict[Key, list[TaskFile]] = {}  # What a task's first attempt read.
     shared: dict[str, list[Shared]] = {}  # By module.
     reopened: list[Ended] = []  # The lines of attempts that others followed, if they wrote files.
 
@@ -112,11 +112,11 @@ def read_past(records: Iterable[Record]) -> Past | None:
             case Leased():
                 past.leases.setdefault(record.unit, []).extend(record.gets)
             case Began():
-                past.began[record.task] = record.read
+                past.began.setdefault(record.task, record.read)
             case Shared():
                 past.shared.setdefault(record.module, []).append(record)
             case Staged():
-                past.digests[record.task] = record.digest if isinstance(record.digest, dict) else {}
+                past.digests[record.task] = record.digest
             case Saw():
                 past.seen[record.module, record.what] = record
             case Settled():

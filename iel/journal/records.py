@@ -50,8 +50,9 @@ class Launched(Line, tag="launched"):
     workers: list[int]
     number: int = 1  # One more with each resume.
     settings: list[str] = []  # From `--set`.
-    digests: dict[str, dict[str, str]] = {}  # Of each module's arguments and called file.
+    digests: dict[str, dict[str, str]] = {}  # Of each module's keys.
     params_digest: str = ""
+    param_digests: dict[str, str] = {}  # Of each, with its spelling.
     reused: int = 0
     # Where strict JSON would change an `each` value, as it does .inf: the groups again, as Python's JSON.
     exact_groups: str | None = None
@@ -255,17 +256,17 @@ class Shared(Line, tag="shared"):
 
 
 class Staged(Line, tag="staged"):
-    """The digests of the files that a task began with, by what they are, such as its templates."""
+    """Format 1's one digest of a task's templates, inputs and code."""
 
     task: Key
-    digest: dict[str, str] | str  # An empty text if it has none.
+    digest: str
 
 
 class Saw(Line, tag="saw"):
     """A task of this module looked at this in `iel.task()`, and so depends on it."""
 
     module: str
-    what: Literal["params", "copies"]
+    what: Literal["params", "copies", "size"]
 
 
 class Settled(Line, tag="settled"):

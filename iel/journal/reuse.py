@@ -18,7 +18,6 @@ from iel.journal.records import (
     Chosen,
     Committed,
     Ended,
-    Staged,
     Tried,
 )
 from iel.journal.relinked import Graph, relinked
@@ -321,7 +320,7 @@ class Reuse:
         carry = Carry(
             start, self._done, others=[*past.seen.values()], dropped=self._dropped, standing=standing
         )
-        noted = {*past.running, *past.digests, *past.chosen, *past.reports}
+        noted = {*past.running, *past.chosen, *past.reports}
         is_all_plain = len(self._done) == len(self._known) and not noted
         for key, old in () if is_all_plain else self._known.items():
             if key in self._done and old not in noted:
@@ -331,8 +330,6 @@ class Reuse:
             if self._void and (unit := self._units.of(key)) in self._void:
                 carry.void[key] = self._reasons.get(key) or self._reasons.get(unit, PARTNER)
                 continue
-            if old in past.digests:
-                carry.others.append(Staged(key, past.digests[old]))
             if past.chosen and old in past.chosen:
                 carry.late.chosen.append(replace(past.chosen[old], task=key))
             if past.reports and key in self._done:

@@ -105,6 +105,7 @@ def describe_launch(
             for name, module in workflow.modules.items()
         },
         params_digest=digest(unspelt(workflow.params)),
+        param_digests={name: digest(value) for name, value in workflow.params.items()},
         units=units.coupled,
     ).made_writable()
 

@@ -73,13 +73,14 @@ class Resumption:
                 raise InputError(Problem(message, str(folder)))
             numbers = self._numbers = Renumbering(past.launched.groups, workflow.groups, units)
             only, forced, kept = named_by(terms.selection, workflow, past)
-            finished = {
-                old
-                for old in self._old_keys(kept - forced)
-                if old in past.ended and past.ended[old].state == "done"
-            }
             self._edits = edits = Edits(
-                past, workflow, folder, launched, terms.functions, finished, self._old_keys(forced)
+                past,
+                workflow,
+                folder,
+                launched,
+                terms.functions,
+                self._old_keys(kept - forced),
+                self._old_keys(forced),
             )
             changes = Changes(
                 edits.change_in, edits.steady_modules(), self._asks_results, forced, kept, self._makers()
@@ -88,6 +89,7 @@ class Resumption:
             self.carry: Carry = reuse.decide(terms.relaunch)
             if not terms.relaunch:
                 edits.refuse_doubts(reuse.kept)
+            self.carry.others += edits.carried(reuse.kept)
             if terms.selection.only:
                 self.carry.start.part = part_for(workflow, units, only, terms.selection.only)
             if ledger := read_ledger(Reader(folder, skim=True).read(), by_task=True):
@@ -146,6 +148,7 @@ class Resumption:
         carry = self.carry
         run.head_start, run.late = carry.start, carry.late
         run.after_crash = relaunch and self._past.finished is None
+        self._edits.fingerprints.save()
         if not relaunch:  # Whoever resumes a run gives its tasks their retries afresh.
             carry.tried = {key: replace(tried, failures=0) for key, tried in carry.tried.items()}
         with no_collection():

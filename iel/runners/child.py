@@ -94,7 +94,8 @@ class Isolated:
             context, function = self._enter(part, link)
             result = self._calls.run(context, context.module.kind, lambda: None, function)  # type: ignore[arg-type]
             text, pickled = recorded(context, result if context.rank == 0 else None)
-            outcome = Outcome(bytes(text), pickled, None)
+            imported = pickle.dumps(self.process.loader.imports.sources.loaded)
+            outcome = Outcome(bytes(text), pickled, None, imported=imported)
         except BaseException as error:
             outcome = Outcome(b"", None, explain(error), isinstance(error, Pruned))
         link.finished = True

@@ -5,22 +5,27 @@ A hash cannot be converted, so such a run's first resume compares these, and sto
 
 import pickle
 from collections.abc import Callable
-from hashlib import blake2b
+from functools import lru_cache
+from hashlib import blake2b, file_digest
+from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from iel.runners.canonical import RECORDS, source_of
-from iel.runners.digests import called_file, file_parts, kind_and_arguments, params_in
+from iel.runners.digests import kind_and_arguments, params_in
 from iel.workflow.errors import InputError
-from iel.workflow.records import Call, Module, Search, Workflow
+from iel.workflow.launch import locate
+from iel.workflow.records import Call, Kernel, Library, Module, Search, Workflow
 from iel.workflow.tasks import Scope
-from iel.workflow.template import Template, Text, as_text, bind
+from iel.workflow.template import Template, Text, as_text, bind, fill, fill_text, fill_texts, parse
+from iel.workflow.text import read_text
 
 # What format 1 wrote before the fields of each record.
 PREFIXES = {"template": "Template", "buffer": "", "local": "LocalArgument", "asha": "Asha", "curve": "Curve"}
-FILE_PARTS = ("templates", "inputs", "kernel source", "library", "called file")
+HASHED_BYTES = 2**30  # A larger input was known by its size and time instead.
 
 
 def digest(value: Any) -> str:
@@ -49,10 +54,12 @@ def module_digests(workflow: Workflow, module: Module, supplied: Callable[..., A
     env = [(variable, _with_parameters(value, workflow)) for variable, value in module.env]
     given += [env, module.cwd, module.stdin, module.stdout, module.templates, module.inputs]
     digests = {"arguments": digest([given, params_in(given, workflow.params)])}
+    if module.wrap:  # Format 1 had no such key.
+        digests["wrap"] = "given"
     if supplied is not None:
         digests["function"] = digest(source_of(supplied))
     elif isinstance(kind, Call) and isinstance(kind.target, str):
-        digests["called file"] = called_file(workflow.folder, kind.target)
+        digests["called file"] = _called_file(workflow.folder, kind.target)
     if isinstance(kind, Search) and kind.prune is not None:
         digests["pruning"] = digest(kind.prune)
     if isinstance(kind, Search) and kind.budget is not None:
@@ -72,9 +79,64 @@ def _with_parameters(text: Text, workflow: Workflow) -> Text:
 
 
 def task_digest(scope: Scope) -> str | None:
-    """None if one of the files cannot be read."""
-    parts = file_parts(scope.module)
+    """Of the task's templates, inputs and code. None if one of the files cannot be read."""
+    kind = scope.module.kind
+    has_code = isinstance(kind, Kernel | Library) or (
+        isinstance(kind, Call) and isinstance(kind.target, Template)
+    )
     try:
-        return digest([found for what in FILE_PARTS if what in parts for found in parts[what](scope)])
-    except (OSError, ValueError, InputError):
+        return digest([*_templates(scope), *_inputs(scope), *(_code(scope) if has_code else ())])
+    except (OSError, ValueError, LookupError, InputError):
         return None
+
+
+def _called_file(folder: Path, target: str) -> str:
+    """An installed package is not looked into."""
+    source = target.rpartition(":")[0]
+    base = source.replace(".", "/")
+    for name in [source] if source.endswith(".py") else [f"{base}.py", f"{base}/__init__.py"]:
+        if (folder / name).is_file():
+            return _file(folder / name)
+    return ""
+
+
+def _templates(scope: Scope) -> list[Any]:
+    found: list[Any] = []
+    for _, source in scope.module.templates:
+        text = read_text(scope.workflow.folder / fill_text(source, scope))
+        found += [text, params_in(parse(text), scope.workflow.params)]
+    return found
+
+
+def _inputs(scope: Scope) -> list[Any]:
+    folder = scope.workflow.folder
+    return [_file(folder / name) for item in scope.module.inputs for name in fill_texts(item, scope)]
+
+
+def _code(scope: Scope) -> list[Any]:
+    kind, folder = scope.module.kind, scope.workflow.folder
+    if isinstance(kind, Kernel):
+        from iel.devices.source import source_digest
+
+        return [source_digest(locate(scope, kind)[0], fill(kind.defines, scope))]
+    assert isinstance(kind, Call | Library)
+    target = fill_text(kind.target or "", scope)
+    if isinstance(kind, Library):
+        return [_file(folder / target.rpartition(":")[0])]
+    return [_called_file(folder, target)]
+
+
+def _file(path: Path) -> str:
+    """A folder is known by its name alone."""
+    facts = path.stat()
+    if not S_ISREG(facts.st_mode):
+        return ""
+    if facts.st_size > HASHED_BYTES:
+        return f"{facts.st_size}@{facts.st_mtime_ns}"
+    return _contents(path, facts.st_size, facts.st_ctime_ns)
+
+
+@lru_cache(maxsize=4096)
+def _contents(path: Path, size: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()[:16]

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 
 from iel.api.context import Context
-from iel.journal.records import Ended, Staged, encode
+from iel.journal.records import Ended
 from iel.runners.call import CallRunner, Functions
 from iel.runners.failure import TaskError
 from iel.runners.files import working_directory
 from iel.runners.outcome import recorded
 from iel.runners.surroundings import Surroundings, widened
 from iel.runners.world import World
-from iel.transport.messages import Assign, Remark
+from iel.transport.messages import Assign
 from iel.workflow.environment import fill_environment
 from iel.workflow.records import Call, Kernel, Library, Module, Search, Workflow
-from iel.workflow.template import Template, fill
+from iel.workflow.template import fill
 
 if TYPE_CHECKING:
     from iel.runners.isolated import Isolation
@@ -47,6 +47,7 @@ class Runners:
         self._functions = functions
         self._hosts = hosts
         self._link = link
+        self.imported = b""  # As in the `Outcome` of the last isolated call. Its reader empties it.
         self.depth = 0  # So many tasks wait beneath the running one, and each may have a child process.
         self._by_depth: dict[int, Processes] = {}
         self._isolations: dict[int, Isolation] = {}
@@ -141,6 +142,7 @@ class Runners:
             hosts = [self._hosts[rank] for rank in order.ranks]
             found = self._isolation.run(context, function, hosts, order.keep)
             outcome.result, outcome.pickled = Raw(found.result), found.pickled
+            self.imported = found.imported
         else:
             self._call(context, kind, outcome, function)
 
@@ -180,15 +182,9 @@ class Runners:
             processes.close()
 
 
-def _has_files(module: Module) -> bool:
-    """Whether its tasks depend on files that only they can name."""
-    kind = module.kind
-    dynamic = isinstance(kind, Call) and isinstance(kind.target, Template)
-    return bool(module.templates or module.inputs) or isinstance(kind, Kernel | Library) or dynamic
-
-
 def _is_bare(module: Module) -> bool:
-    return not (module.env or module.cwd or _has_files(module))
+    is_call = isinstance(module.kind, Call | Search) or module.is_program
+    return is_call and not (module.env or module.cwd)
 
 
 def _writes_files(module: Module) -> bool:
@@ -203,10 +199,6 @@ def _prepare(context: Context, module: Module, shared: bool, files: TaskFiles | 
             if files is not None:
                 files.prepare()
             working_directory(context)
-            if _has_files(module):
-                from iel.runners.digests import task_digest
-
-                context.link.tell(Remark(encode([Staged(context.key, task_digest(context) or "")])))
     except (TaskError, ValueError) as error:
         failure = str(error)
     if failure := context.link.comm().bcast(failure) if shared else failure:

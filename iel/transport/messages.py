@@ -156,6 +156,7 @@ class Outcome(Base):
     pickled: bytes | None
     error: str | None
     pruned: bool = False
+    imported: bytes = b""  # The pickled fingerprints of the user's files that it loaded.
 
 
 class Fault(Struct, array_like=True):

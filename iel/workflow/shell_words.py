@@ -17,6 +17,7 @@ class Words(NamedTuple):
     read: tuple[Text, ...] = ()  # After `<`.
     emptied: tuple[Text, ...] = ()  # After `>`.
     entered: tuple[Text, ...] = ()  # After `cd`.
+    appended: tuple[Text, ...] = ()  # After `>>`.
 
 
 @lru_cache(maxsize=256)
@@ -50,4 +51,5 @@ def words_of(line: Text) -> Words:
         texts(read),
         texts([output.target for output in syntax.outputs]),
         texts([words[-1] for words in commands if words and syntax.text(words[0]) in ("cd", "pushd")]),
+        texts([span for operator, span in syntax.redirections if operator.endswith(">>")]),
     )

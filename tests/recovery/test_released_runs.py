@@ -149,13 +149,13 @@ def test_files_without_a_fingerprint_are_taken_as_they_are_and_that_is_said_once
         """As if an earlier release of this format had not known them."""
         if line["event"] == "launched":
             assert line["version"] == 2
-            del line["digests"]["scale"]["called file"]
+            del line["digests"]["scale"]["size"]
 
     rewrite(project, forget_parts)
     said = project.run(None, None, "--resume", ranks=1).stderr
     assert "12 finished tasks reused" in said and "fingerprint" not in said
     edit(project, "data.txt", "more", "other")
-    assert "its inputs have changed" in project.run(None, None, "--resume", ranks=1).stderr
+    assert "its input data.txt has changed" in project.run(None, None, "--resume", ranks=1).stderr
 
 
 def test_the_reader_gives_an_old_run_its_recovery_units():

@@ -12,8 +12,7 @@ import pytest
 
 from iel.operations.check import check
 from iel.runners.canonical import digest
-from iel.runners.digests import module_digests, task_digest
-from iel.workflow.tasks import Key, Scope
+from iel.runners.digests import module_digests
 
 
 @dataclasses.dataclass
@@ -77,25 +76,18 @@ def test_order_of_keys_and_kind_of_sequence_do_not_count(same):
     assert digest(same[0]) == digest(same[1])
 
 
-def test_modules_and_tasks_have_the_digests_that_they_have_always_had(project):
+def test_modules_have_the_digests_that_they_have_always_had(project):
     project.write("m.py", "def f(): pass\n")
     project.write("deck.in", "{{tag}}\n")
     project.write("k.cl", "__kernel void k(__global float *v, __local float *w) {}\n")
     workflow = check(project.write("workflow.yaml", WORKFLOW), {}).workflow
     found = {name: module_digests(workflow, module, None) for name, module in workflow.modules.items()}
-    for name, group in (("line", 2), ("kernel", 3)):
-        found[name] |= task_digest(Scope(workflow, project.run_dir, Key(group, 0, 0, 0, 0)))
     pinned = {
-        "call": {"kind": "call", "arguments": "357a3d7955cebd51", "called file": "b72f7b517b6f8496"},
+        "call": {"kind": "call", "arguments": "357a3d7955cebd51"},
         "words": {"kind": "command", "arguments": "51260be4ddba671a"},
-        "line": {
-            "kind": "shell",
-            "arguments": "2dc0b0a1cc9434f5",
-            "templates": "cb84eecf9da13ef0",
-            "inputs": "21c8d7cbd96c5242",
-        },
-        "kernel": {"kind": "kernel", "arguments": "03580bbfff41c5d4", "kernel source": "709eaa86dd7238c1"},
-        "trial": {"kind": "call", "arguments": "2e5b0dfd5831ecc4", "called file": "b72f7b517b6f8496"},
+        "line": {"kind": "shell", "arguments": "2dc0b0a1cc9434f5"},
+        "kernel": {"kind": "kernel", "arguments": "03580bbfff41c5d4"},
+        "trial": {"kind": "call", "arguments": "2e5b0dfd5831ecc4"},
         "search": {
             "kind": "search",
             "arguments": "a2aa65dcbbe17776",

@@ -69,8 +69,14 @@ class Flight(Struct, eq=False):
         merged.restarted = any(part.restarted for part in self.parts)
         if any(part.pruned is not None for part in self.parts):
             merged.pruned = 0
-        for part in self.parts:
-            merged.read, merged.wrote = merged.read or part.read, merged.wrote or part.wrote
+        written = (file for part in self.parts for file in part.wrote or ())
+        # Each rank of a call looks as it ends, so the latest state of a file is the last.
+        latest = {
+            file.path: file
+            for file in sorted(written, key=lambda one: one.found.changed if one.found else -1)
+        }
+        read = [file for part in self.parts for file in part.read or () if file.path not in latest]
+        merged.read, merged.wrote = read or None, list(latest.values()) or None
         causes = [(part.blameless, part.error) for part in self.parts if part.error is not None]
         if self.silent and self.interrupt:
             causes.append((self.interrupt.blameless, self.interrupt.reason))

@@ -48,6 +48,7 @@ class Link:
         self.order: Assign | None = None
         self.interrupt: Interrupt | None = None
         self.pump = board.pump
+        self.preface: Message | None = None  # Sent before the running task's next message, if it has one.
         self.borrower: Callable[[], None] | None = None  # Runs a task to which this one lends its rank.
         self._interrupts: dict[int, Interrupt] = {}  # For orders that are yet to begin, or are suspended.
         self.own_threads: set[threading.Thread] = set()
@@ -142,6 +143,7 @@ class Link:
         if self._servers and isinstance(message, Put) and message.nbytes > SMALL_BYTES:
             message, frames = self._shelve(message, frames), ()
         with self._board.lock:
+            self.send_preface()
             if isinstance(message, Letter):
                 self._mailbox.send(message, frames)
             elif not (isinstance(message, Alone) and self._mailbox.mark_alone(message.ticket)):
@@ -150,6 +152,12 @@ class Link:
                 return
         self.pump()
         wait_until(self._sent, self.pump)
+
+    def send_preface(self) -> None:
+        """The caller holds the lock."""
+        if self.preface is not None:
+            self._post.send(EXECUTIVE, self.preface)
+            self.preface = None
 
     def _sent(self) -> bool:
         with self._board.lock:
@@ -160,6 +168,7 @@ class Link:
         ticket = next(self._tickets)
         with self._board.lock:
             self._hand_back(True)
+            self.send_preface()
             message = question(ticket)
             if isinstance(message, Receive):
                 self._mailbox.expect(message)

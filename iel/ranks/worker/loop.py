@@ -1,6 +1,7 @@
 """A worker: runs the tasks that it is assigned, and reports on them."""
 
 import os
+import pickle
 import signal
 import threading
 from collections import deque
@@ -17,7 +18,7 @@ from iel.api.context import Context, Interrupted
 from iel.api.progress import Pruned
 from iel.devices.allotment import visibility
 from iel.journal.folder import log_path
-from iel.journal.records import Ended, Span, encode
+from iel.journal.records import Ended, Record, Span, encode
 from iel.ranks.handing import give
 from iel.ranks.switchboard import EXECUTIVE, Switchboard, handling
 from iel.ranks.worker.link import Link
@@ -26,7 +27,8 @@ from iel.runners.dispatch import Runners
 from iel.runners.failure import DeviceFault, TaskError, explain
 from iel.runners.lending import put_aside
 from iel.runners.surroundings import Surroundings
-from iel.transport.messages import Assign, Attempt, Fault, Frames, Report, Setup
+from iel.runners.tracking import Tracker, Watch
+from iel.transport.messages import Assign, Attempt, Fault, Frames, Remark, Report, Setup
 from iel.transport.waiting import wait_until
 from iel.workflow.clock import now
 from iel.workflow.records import Workflow
@@ -77,6 +79,10 @@ class Worker:
             undo.callback(self._surroundings.close)
             self._runners = Runners(self._workflow, functions, self._hosts, self._link, self._surroundings)
             undo.callback(self._runners.close)
+            self._sources = self._surroundings.process.loader.imports.sources
+            self._tracker = Tracker(
+                self._workflow, self._run_dir, self._sources, self._tell, lambda: self._link.interrupt
+            )
             if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
                 finished = threading.Event()
                 watchdog = threading.Thread(
@@ -163,10 +169,12 @@ class Worker:
             outcome.gpus = order.gpus if context.devices else None
         if self._pauses is not None:
             self._pauses.begin(order)
+        watch, sources = None, self._sources
         try:
             try:
                 self._interruptible = True
                 if outcome.error is None:
+                    watch = self._tracker.begin(context, outcome)
                     self._runners.run(context, order, outcome)
             finally:
                 self._interruptible = False
@@ -178,11 +186,13 @@ class Worker:
             else:
                 outcome.blameless = isinstance(error, Interrupted) and error.blameless
                 outcome.error = self._describe(context, error)
-        if attempt.handed is not None:
-            context.group.given.pop(key, None)
         api.running = None
         self._link.end_task(outcome.error is not None)
         surroundings.reset()
+        if watch is not None or sources.asked:  # Only now are the files that it left open complete.
+            self._track(context, watch, outcome)
+        if attempt.handed is not None:
+            context.group.given.pop(key, None)
         if outcome.error is not None:
             outcome.state = "failed"
             surroundings.write(outcome.error + "\n")
@@ -192,6 +202,17 @@ class Worker:
         if self._fault is None:
             self._unreported.append(outcome)
         return end
+
+    def _track(self, context: Context, watch: Watch | None, outcome: Ended) -> None:
+        imported, self._runners.imported, self._link.preface = self._runners.imported, b"", None
+        outcome.end = now()
+        self._tracker.end(context, watch, outcome, pickle.loads(imported) if imported else {})
+
+    def _tell(self, line: Record, at_once: bool) -> None:
+        with self._board.lock:
+            self._link.preface = Remark(encode([line]))
+            if at_once:
+                self._link.send_preface()
 
     def _prepare(self, key: Key, attempt: Attempt, outcome: Ended) -> None:
         outcome.attempt, outcome.restarted, outcome.error = attempt.number, attempt.restart, attempt.verdict
@@ -257,6 +278,7 @@ class Worker:
                     continue
                 try:
                     self._hand_back(True)
+                    self._link.send_preface()
                     while board.pump():
                         pass
                 except Exception:

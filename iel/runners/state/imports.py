@@ -12,9 +12,8 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from importlib.util import cache_from_source
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,6 +21,7 @@ from msgspec import Struct
 
 from iel.api import context as api
 from iel.runners.homes import Homes
+from iel.runners.sources import Sources
 from iel.runners.state.baseline import Baseline, Changes, Values, differ
 from iel.runners.state.code import is_own
 
@@ -52,6 +52,7 @@ class Imports:
         self.is_idle = True  # No module is to be put to sleep or forgotten when the task ends.
         self.libraries: list[str] | None = None  # If set, it collects those that may be imported early.
         self.on_forget: Callable[[], None] = lambda: None
+        self.sources = Sources()
         self._baseline, self._homes, self._tasks_differ = baseline, homes, tasks_differ
         self._own: dict[str, OwnImport] = {}
         self._conditional: set[str] = set()
@@ -71,6 +72,7 @@ class Imports:
 
     def close(self) -> None:
         _machinery._find_and_load = self._find_and_load
+        self.sources.close()
         for name in list(self._asleep):
             self._wake(name)
 
@@ -79,6 +81,7 @@ class Imports:
         self.libraries, self._unsteered, self._called_package = [], self._baseline.read(), called_package
 
     def _load(self, name: str, *rest: Any) -> Any:
+        self.sources.ask(name)
         if name in sys.modules or getattr(self._thread, "in_library", False):
             return self._find_and_load(name, *rest)
         if threading.current_thread().name.startswith("iel-"):  # What changes meanwhile is the task's doing.
@@ -98,7 +101,6 @@ class Imports:
             if name.partition(".")[0] in self._compiled or not is_own(place := self._homes.place_of(name)):
                 return self._load_library(name, rest)
             if (proper := self._homes.proper_name(name, place)) == name:
-                _drop_stale_bytecode(name, place or "")
                 return self._load_own(name, rest)
             with self._interruptible(True):
                 module = importlib.import_module(proper)
@@ -161,6 +163,7 @@ class Imports:
             self._snapshots[:] = [snapshot for snapshot in self._snapshots if snapshot is not before]
         file, changes = getattr(module, "__file__", None) or "", baseline.changes_since(before)
         if file and not file.endswith(".py"):
+            self.sources.note(name, file)
             self._compiled.add(name.partition(".")[0])
             for part in [part for part in self._own if part.partition(".")[0] in self._compiled]:
                 del self._own[part]
@@ -295,15 +298,6 @@ class Imports:
 
 def _is_code(value: object) -> bool:
     return isinstance(value, ModuleType | FunctionType | type | str | int | float)
-
-
-def _drop_stale_bytecode(name: str, place: str) -> None:
-    """Python takes a file for unchanged if it has the same size, and the same time to the second."""
-    path = os.path.join(place, *name.split(".")[1:]) if os.path.isdir(place) else place.removesuffix(".py")
-    for source in (f"{path}.py", f"{path}/__init__.py"):
-        with suppress(OSError):
-            if os.stat(source).st_ctime_ns > os.stat(cached := cache_from_source(source)).st_mtime_ns:
-                os.unlink(cached)
 
 
 def _seeds(settings: Iterable[str]) -> list[str]:

@@ -1,0 +1,235 @@
+"""Fingerprints what each task of a worker reads and writes, for its line in the journal."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from iel.api.context import Context
+from iel.journal.fingerprints import (
+    APPENDED,
+    FOLDER,
+    MADE,
+    REMOVED,
+    REWRITTEN,
+    SHARED_BYTES,
+    Fingerprint,
+    Fingerprints,
+    TaskFile,
+    glance,
+    hash_of,
+)
+from iel.journal.records import Began, Ended, Record, Shared
+from iel.runners.sources import Sources, drop_old_bytecode, imported_by
+from iel.runners.task_files import (
+    CODE,
+    DECLARED,
+    UNNAMEABLE,
+    Seen,
+    declared_writes,
+    entries,
+    look_at,
+    named_for,
+    redirected_by,
+    strings_in,
+)
+from iel.workflow import files
+from iel.workflow.records import Call, Library, Module, Search, Workflow
+from iel.workflow.template import fill, names_in
+
+QUICK_SECONDS = 0.04  # After a longer task, the next of its module tells what it read as it begins.
+BARE_WORD = re.compile(r"[\w-]*")
+
+
+class Usual(Struct):
+    """What this worker knows of one module's tasks."""
+
+    is_simple: bool  # A call that declares no files, so that only its texts can name any.
+    arguments: object  # Those of its `args` that can give a text.
+    read: list[TaskFile] | None = None  # What they all have read, which the journal has been told.
+    loads: int = -1  # `Sources.loads` when that was last brought up to date.
+    imported: dict[str, None] = {}  # The files that they were seen to import.
+    asked: set[str] = set()  # The same as `Sources` spells them, with those that do not count.
+    is_quick: bool = False
+
+
+class Watch(Struct):
+    """The files of one running task, as they were when it began."""
+
+    usual: Usual
+    seen: Seen
+    redirected: dict[str, tuple[bool, Fingerprint | None]]
+    is_isolated: bool
+
+
+class Tracker:
+    def __init__(
+        self,
+        workflow: Workflow,
+        run_dir: Path,
+        sources: Sources,
+        tell: Callable[[Record, bool], None],
+        is_interrupted: Callable[[], object],
+    ) -> None:
+        """`tell` sends a line to the journal: at once, or else before the task's next message, if any."""
+        self._prints = Fingerprints(run_dir, workflow.folder, saves=True)
+        self._folder = os.path.join(workflow.folder, "")
+        self._sources, self._tell, self._is_interrupted = sources, tell, is_interrupted
+        self._usual: dict[str, Usual] = {}
+
+    def begin(self, context: Context, outcome: Ended) -> Watch | None:
+        """None if the task names no files but the code that its module's earlier tasks had."""
+        module = context.module
+        if (usual := self._usual.get(module.name)) is None:
+            usual = self._usual[module.name] = _usual_for(module)
+        is_known = usual.loads == self._sources.loads or context.rank
+        if usual.is_simple and is_known and not self._has_names(context, usual):
+            return None
+        if context.rank and not isinstance(module.kind, Call | Library):
+            return None
+        watch = self._watch(context, usual)
+        if not context.rank:
+            read = self._entries(watch.seen)
+            if usual.read is None:
+                self._share(context, outcome, usual, read)
+            if read != usual.read or any(file.key not in CODE for file in read):
+                self._tell(Began(context.key, read), not usual.is_quick or module.restart is not None)
+        return watch
+
+    def _has_names(self, context: Context, usual: Usual) -> bool:
+        if context.attempt.isolate:
+            return True
+        texts = strings_in(context.values)
+        if usual.arguments:
+            try:
+                texts = [*texts, *strings_in(fill(usual.arguments, context))]
+            except UNNAMEABLE:
+                return False
+        return bool(texts) and any(
+            not BARE_WORD.fullmatch(text) or (text and os.access(self._folder + text, os.F_OK))
+            for text in texts
+        )
+
+    def _watch(self, context: Context, usual: Usual) -> Watch:
+        module = context.module
+        watch = Watch(usual, {}, {}, module.is_program or context.attempt.isolate)
+        with suppress(*UNNAMEABLE):
+            watch.is_isolated = watch.is_isolated or bool(module.isolate and fill(module.isolate, context))
+            named = named_for(context, {} if module.is_program else self._sources.paths)
+            watch.seen = look_at(dict.fromkeys(usual.imported, "import") | named, self._prints)
+            targets = redirected_by(context).items()
+            watch.redirected = {path: (appends, glance(path)) for path, appends in targets}
+        for path, (key, found) in watch.seen.items() if module.is_program else ():
+            if key == "import" and found is not None:
+                drop_old_bytecode(path, found)
+        return watch
+
+    def end(
+        self, context: Context, watch: Watch | None, outcome: Ended, loaded: Mapping[str, Fingerprint]
+    ) -> None:
+        """Fills in the outcome's files. `loaded` has those that an isolated call's process imported."""
+        sources = self._sources
+        if watch is None:
+            usual = self._usual.get(context.module.name)
+            if usual is None or (usual.loads == sources.loads and usual.asked.issuperset(sources.asked)):
+                sources.asked.clear()
+                return
+            watch = self._watch(context, usual)
+        usual, seen = watch.usual, watch.seen
+        gives_up = self._is_interrupted if outcome.error is None else lambda: True
+        wrote = self._written(context, watch)
+        self._add_imports(context, watch, loaded)
+        outcome.wrote = self._entries(wrote, gives_up) or None
+        if context.rank:
+            return
+        read = self._entries(seen, gives_up)
+        known = set(usual.read or ())
+        is_fixed = type(getattr(context.module.kind, "target", "")) is str
+        shared = [file for file in read if file in known or (is_fixed and file.key in ("call", "import"))]
+        if shared != usual.read:
+            self._share(context, outcome, usual, shared)
+        known = set(shared)
+        outcome.read = [file for file in read if file not in known] or None
+        # The next task may name no files, and must then not be taken to have read this one's.
+        usual.loads = sources.loads if all(file.key in CODE for file in shared) else -1
+        usual.is_quick = (outcome.end or 0.0) - (outcome.start or 0.0) < QUICK_SECONDS
+
+    def _share(self, context: Context, outcome: Ended, usual: Usual, read: list[TaskFile]) -> None:
+        if read or usual.read:
+            self._tell(Shared(context.module.name, read, outcome.ranks[0], outcome.start or 0.0), True)
+        usual.read = read
+
+    def _add_imports(self, context: Context, watch: Watch, loaded: Mapping[str, Fingerprint]) -> None:
+        """A file that this process or the task's had loaded counts as it was then."""
+        sources, seen = self._sources, watch.seen
+        asked, sources.asked = sources.asked, []
+        watch.usual.asked.update(asked)
+        if not watch.is_isolated:
+            loaded = sources.loaded
+        homes = [self._folder, *(os.path.dirname(path) for path, (key, _) in seen.items() if key == "call")]
+        real = tuple(os.path.join(os.path.realpath(home), "") for home in homes)
+        known = {os.path.realpath(path): path for path, (key, _) in seen.items() if key in CODE}
+        new = []
+        for path in loaded if watch.is_isolated else asked:
+            if (place := os.path.realpath(path)).startswith(real) and place not in known:
+                new.append(self._folder + place[len(real[0]) :] if place.startswith(real[0]) else place)
+        for path in [*new, *imported_by(new, "", homes, sources.paths)]:
+            if path not in seen or seen[path][0] not in CODE:
+                seen[path], known[os.path.realpath(path)] = ("import", self._prints.look(path)), path
+                watch.usual.imported[path] = None
+        for place, path in known.items():
+            if place in loaded:
+                seen[path] = seen[path][0], loaded[place]
+
+    def _written(self, context: Context, watch: Watch) -> Seen:
+        """What the task declares, and what it named that has changed, which it so has not read."""
+        seen, wrote = watch.seen, {}
+        for path, (appends, before) in watch.redirected.items():
+            if (found := glance(path)) != before:
+                is_read = appends or seen.get(path, ("", None))[1] is not None
+                wrote[path] = _what_became(path, before, found, appends) if is_read else MADE, found
+        for path, (key, before) in list(seen.items()):
+            if key == "inputs" and before == Fingerprint(FOLDER):
+                inside = (name for name in self._prints.inside(path) if name not in seen)
+                wrote |= {name: (MADE, glance(name)) for name in inside}
+            if key in DECLARED and before and not (key == "inputs" and before.is_summary):
+                continue
+            found = self._prints.look(path, before) if key in DECLARED else glance(path)
+            if (found and found.stamp) != (before and before.stamp):
+                wrote.setdefault(path, (_what_became(path, before, found, False), found))
+        for path in wrote.keys() & seen.keys():
+            if seen[path][0] not in CODE or seen[path][1] is None:
+                del seen[path]
+        return wrote | declared_writes(context, self._prints)
+
+    def _entries(self, seen: Seen, gives_up: Callable[[], object] | None = None) -> list[TaskFile]:
+        return entries(seen, self._prints, gives_up)
+
+
+def _what_became(path: str, before: Fingerprint | None, found: Fingerprint | None, appends: bool) -> str:
+    if before is None or found is None:
+        return REMOVED if found is None else MADE
+    has_grown = found.inode == before.inode and found.size > before.size >= 0
+    if appends or (has_grown and (before.size > SHARED_BYTES or hash_of(path, before.size) == before.hash)):
+        return APPENDED
+    return REWRITTEN
+
+
+def _usual_for(module: Module) -> Usual:
+    kind = module.kind
+    if isinstance(kind, Search):
+        return Usual(True, None)
+    is_call = isinstance(kind, Call) and not any(names_in(kind.target))
+    if not is_call or files.names_files(module) or module.cwd or module.env or module.isolate:
+        return Usual(False, None)
+    assert isinstance(kind, Call)
+    counters = {"copy", "iteration", "trial"}
+    texts = [value for value in kind.args.values() if strings_in(value) or _has_other(value, counters)]
+    return Usual(True, texts)
+
+
+def _has_other(value: object, counters: set[str]) -> bool:
+    return str(value).strip("{}") not in counters and any(names_in(value))
