@@ -13,6 +13,7 @@ from iel.formats.workflow.files import RELATIVE
 from iel.formats.workflow.load import Loaded
 from iel.operations.check_writers import RUN_DIR, SOME_ITERATION, Order, Write, Writers
 from iel.workflow import files
+from iel.workflow.claims import Claims, entry_of
 from iel.workflow.errors import suggest
 from iel.workflow.files import File
 from iel.workflow.outlines import ANY, COPY, FIRST_KEY, INSTANCE, Outline, Outlining, could_meet, varies
@@ -215,6 +216,12 @@ class FileCheck:
             staged = [
                 other for other in (links if is_output else links + templates) if other.path == file.path
             ]
+            behind = (
+                File("inputs", f"{link.source}{file.path.removeprefix(link.path)}")
+                for link in links
+                if _is_in(file.path, link.path)
+            )
+            staged += [original for original in behind if self._is_users(original.path)]
             for read in chain(staged, (other for other in sources if self._is_overwritten(other, path))):
                 message = (
                     f"{what} of {task_id(self._workflow.groups, scope.key)} would overwrite "
@@ -222,7 +229,7 @@ class FileCheck:
                     "Give it another name."
                 )
                 self._refuse(scope.module.name, file, message, is_output)
-            if any(real(word.path) == path for word in words) and self._is_users(scope, file):
+            if any(real(word.path) == path for word in words) and self._is_read_too(scope, file):
                 message = (
                     f"{what} of {task_id(self._workflow.groups, scope.key)} would overwrite "
                     f"{self._shown(file.path)}, which it also names as a file to read. Give it another name, "
@@ -234,12 +241,16 @@ class FileCheck:
         entry = self._writers.real(read.path)
         return _is_in(entry, path) or (os.path.islink(entry) and _is_in(os.path.realpath(entry), path))
 
-    def _is_users(self, scope: Scope, file: File) -> bool:
+    def _is_users(self, path: str) -> bool:
+        """Whether a file is there that no task wrote. On a resume, the task itself finds that out."""
+        if self._is_resumed or not os.path.isfile(path) or not os.path.getsize(path):
+            return False
+        return Claims(self._workflow.folder).latest(entry_of(path)) is None
+
+    def _is_read_too(self, scope: Scope, file: File) -> bool:
         """Whether a file that a word names is there to be read, and is written in another way too."""
         kind = scope.module.kind
-        if self._is_resumed or not os.path.isfile(file.path) or not os.path.getsize(file.path):
-            return False
-        if isinstance(kind, Command) and kind.words[0] in PRINTERS:
+        if not self._is_users(file.path) or (isinstance(kind, Command) and kind.words[0] in PRINTERS):
             return False
         if file.key == "stdout":
             return True

@@ -17,7 +17,7 @@ class Unfilled(ValueError):
     """A placeholder has no value. The message says why, and what to do."""
 
 
-class NotKnownYet(Unfilled):
+class NotKnownYet(Unfilled, LookupError):
     """Only the running task can tell, as it alone is given results."""
 
 

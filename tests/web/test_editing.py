@@ -129,6 +129,10 @@ def test_renames_removals_and_a_first_group_keep_references_whole(project):
     with pytest.raises(InputError, match="already"):
         outline.renamed(text, "modules", "b", "d")
 
+    named = YamlText("modules: {a: {shell: x}, b: {shell: 'x {{ a.outputs.a }} {{a.result}} {{a}}'}}")
+    line = meaning(outline.renamed(named, "modules", "a", "z").text)["modules"]["b"]["shell"]
+    assert line == "x {{ z.outputs.a }} {{z.result}} {{a}}"
+
 
 def test_a_draft_is_saved_as_its_file_was_and_never_over_a_newer_one(tmp_path):
     path = tmp_path / "w.yaml"

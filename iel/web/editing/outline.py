@@ -10,6 +10,8 @@ from iel.formats.workflow.modules import GROUP_KEYS, KEYS_OF_KIND
 from iel.web.editing.spans import parse, spell
 from iel.web.editing.splicing import Place, YamlText
 from iel.workflow.errors import InputError
+from iel.workflow.references import reference_in
+from iel.workflow.template import PLACEHOLDER
 
 MODULES, GROUPS = "modules", "groups"
 NAMING_GROUPS: Final = ("depends", "after", "with")
@@ -27,7 +29,7 @@ TEXT_KEYS = (
     "device",
     "name",
 )
-LINE_KEYS = ("command", "restart")  # Text, or a list.
+LINE_KEYS = ("command", "restart", "wrap")  # Text, or a list.
 
 
 def kind_of(text: YamlText, module: str) -> str | None:
@@ -117,7 +119,21 @@ def renamed(text: YamlText, section: str, old: str, new: str) -> YamlText:
     text = text.rename((section, old), new)
     for place in list(_references(text, section)):
         text = text.substitute(place, old, new)
-    return text
+    return _with_placeholders_renamed(text, old, new) if section == MODULES else text
+
+
+def _with_placeholders_renamed(text: YamlText, old: str, new: str) -> YamlText:
+    """Those that name the module's outputs or result, and no parameter."""
+    params = text.names(("params",))
+
+    def rename(found: re.Match[str]) -> str:
+        if found[1] in params or reference_in(found[1], (old,)) is None:
+            return found[0]
+        if not PLACEHOLDER.fullmatch(placeholder := found[0].replace(old, new, 1)):
+            raise InputError(f'"{new}" cannot stand in {found[0]}. Choose a name such as fit_2.')
+        return placeholder
+
+    return YamlText(PLACEHOLDER.sub(rename, text.text))
 
 
 def without(text: YamlText, section: str, name: str) -> YamlText:

@@ -85,6 +85,7 @@ def test_tasks_that_take_turns_or_have_their_own_folders_may(read, modules):
         ("a: {shell: x, templates: {t: 1/deck}, stdout: 1/deck}", "as its template"),
         ("a: {shell: x, inputs: [1/deck], cwd: w, stdout: ../1/deck}", "as its input"),
         ("a: {shell: x, inputs: [1/deck], cwd: w, outputs: {o: deck}}", "as its input"),
+        ("a: {shell: x, inputs: ['1'], cwd: w, stdout: 1/deck}", "overwrite 1/deck, which it reads"),
         ("a: {shell: x, reads: [1/deck], outputs: {o: '1'}}", "in `reads`"),
         ("a: {call: m.py:main, outputs: {o: m.py}}", "as its called file"),
         ("a: {shell: x, outputs: {o: '{{run_dir}}'}}", "the whole workflow or run"),
@@ -138,3 +139,8 @@ def test_a_temp_output_that_nothing_needs_is_named(read):
     """)
     (warning,) = check(Path("w.yaml"), {}).warnings
     assert 'nothing needs the temp output "r"' in warning.message
+
+
+def test_a_result_of_an_earlier_run_is_not_taken_for_an_input(project):
+    project.run("modules: {a: {command: [basename, name], stdout: name}}")
+    assert project.iel("check", "workflow.yaml").returncode == 0
