@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import CoroutineType, FrameType, FunctionType
+from types import CellType, CoroutineType, FrameType, FunctionType
 from typing import Any, NoReturn
 
 from iel.api.context import Context
@@ -16,6 +16,7 @@ from iel.workflow.template import fill, fill_text, names_in
 
 Functions = Mapping[str, Callable[..., Any]]
 IMPORTERS = ("iel.runners.loading", "iel.runners.state.imports")  # They lie between a call and its file.
+TAKES_KEYWORDS = 0x08  # As `inspect.CO_VARKEYWORDS`.
 
 _forks = 0  # So many lie between this process and the one that imported IEL.
 
@@ -98,6 +99,11 @@ def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:
     """Those that can be given by name."""
     if type(function) is FunctionType and not vars(function):  # Importing `inspect` is slow.
         code = function.__code__
+        if code.co_flags & TAKES_KEYWORDS and not code.co_argcount + code.co_kwonlyargcount:
+            # A decorator that does not use `functools.wraps` still keeps its function in its closure.
+            held = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
+            inner = [value for value in held if type(value) is FunctionType and value is not function]
+            return _parameters_of(inner[0]) if len(inner) == 1 else frozenset()
         return frozenset(
             code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
         )

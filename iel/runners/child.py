@@ -19,7 +19,8 @@ from iel.api.address import VARIABLE, Address
 from iel.api.progress import Pruned
 from iel.api.remote import RemoteLink, leave
 from iel.runners.call import CallRunner, target_of
-from iel.runners.failure import explain
+from iel.runners.failure import TaskError, explain
+from iel.runners.marks import KEPT_MARK
 from iel.runners.outcome import recorded
 from iel.runners.state.background import end_reusable_pools
 from iel.runners.state.process import TaskProcess
@@ -32,6 +33,8 @@ from iel.workflow.tasks import Key
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+PATIENCE_SECONDS = 12.0  # With idle threads and processes, which end with this one.
 
 
 class Scene(NamedTuple):
@@ -81,6 +84,9 @@ class Isolated:
         self.environment = dict(os.environb)  # As it was started, before any library has changed it.
         self.process = TaskProcess(scene.workflow)
         self.called_package: str | None = None  # In a fork, which notes the libraries that it imports.
+        self._stays = KEPT_MARK in os.environ
+        if not self._stays:
+            self.process.background.patience = PATIENCE_SECONDS
         self._scene = scene
         self._calls = CallRunner(self.process, {})
         self._connection: tuple[Address, Channel] | None = None
@@ -93,6 +99,15 @@ class Isolated:
         try:
             context, function = self._enter(part, link)
             result = self._calls.run(context, context.module.kind, lambda: None, function)  # type: ignore[arg-type]
+            if (
+                self._calls.has_left_work
+                and not self._stays
+                and (names := self.process.background.unfinished())
+            ):
+                raise TaskError(
+                    f"it has returned, but {names[0]} is unfinished and idle, and would be lost with its "
+                    "process. Join it, or make it a daemon if its work does not matter."
+                )
             text, pickled = recorded(context, result if context.rank == 0 else None)
             imported = pickle.dumps(self.process.loader.imports.sources.loaded)
             outcome = Outcome(bytes(text), pickled, None, imported=imported)

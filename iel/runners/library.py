@@ -13,8 +13,22 @@ from iel.api.compiled import NOTHING, CallError, Session
 from iel.api.context import current
 from iel.api.requests import VERSION, Request, Status
 from iel.runners.failure import TaskError
-from iel.runners.shared_objects import locate, missing_file, missing_function, mpi_fault, symbols_of, uses_mpi
-from iel.runners.state.native import CRandom, FortranUnits, reset_c_arguments
+from iel.runners.shared_objects import (
+    has_variables,
+    locate,
+    missing_file,
+    missing_function,
+    mpi_fault,
+    symbols_of,
+    uses_mpi,
+)
+from iel.runners.state.native import (
+    CRandom,
+    FortranUnits,
+    formats_restored,
+    openmp_restored,
+    reset_c_arguments,
+)
 from iel.runners.state.open_files import open_files
 from iel.runners.state.settings import libc
 from iel.workflow.records import Library
@@ -22,7 +36,7 @@ from iel.workflow.template import fill_text
 
 Host = ctypes.CFUNCTYPE(None, ctypes.POINTER(Request), ctypes.c_void_p, ctypes.c_void_p)
 UNBUFFERED = "GFORTRAN_UNBUFFERED_PRECONNECTED"  # Read as gfortran's runtime loads.
-SEEDERS = {"srand", "srandom", "srand48", "seed48"}
+SEEDERS = {"srand", "srandom", "srand48", "seed48", "_gfortran_srand"}
 
 _runtimes: dict[tuple[ctypes.CDLL, str], tuple[CRandom, FortranUnits | None]] = {}
 _loaded: dict[tuple[Path, int, int], ctypes.CDLL] = {}
@@ -113,7 +127,15 @@ def _as_a_program(library: ctypes.CDLL, path: Path, symbol: str) -> Iterator[Non
     random, units = known
     found = symbols_of(path)
     reset_c_arguments()
-    with random.in_use(can_seed=found is None or bool(found.needed & SEEDERS)), ExitStack() as undo:
+    may_seed_once = (found is None or bool(found.needed & SEEDERS)) and has_variables(path)
+    with (
+        random.in_use(may_seed_once),
+        formats_restored(library),
+        openmp_restored(library),
+        ExitStack() as undo,
+    ):
+        if units and not may_seed_once:
+            library._gfortran_srand(ctypes.byref(ctypes.c_int32(1)))
         if units:
             units.connect_standard()
             undo.callback(units.close, open_files())

@@ -17,6 +17,10 @@ MPI_CALL = re.compile(r"P?MPI_|mpi_")
 NEEDS_COMMUNICATOR = re.compile(
     r"MPI_(Comm_(rank|size|dup|split)|Barrier|Bcast|(Allr|R)educe|I?send|I?recv)", re.IGNORECASE
 )
+# What compilers and iel.h keep in a library's data.
+NO_VARIABLE = re.compile(
+    r"IEL_|_ZZ?L?\d+IEL_|_[A-Y]|__(?!\w+_MOD_)|__iel_|_Z[TS]|DW\.|_end|_edata|(completed|once|state)\."
+)
 COMM_MARK = b"IEL_comm\0"  # The macro leaves this text in a library that uses it.
 ASK_MPI4PY = """
 import mpi4py
@@ -59,6 +63,19 @@ def _symbols(path: Path, modified: int) -> Symbols | None:
         frozenset(name for name, kind in kinds.items() if kind in "TWi"),
         frozenset(name for name, kind in kinds.items() if kind == "U"),
         frozenset(name for name, kind in kinds.items() if kind in "TDBR"),
+    )
+
+
+def has_variables(path: Path) -> bool:
+    """Whether it may have static ones of its own. True if that cannot be told."""
+    return _has_variables(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _has_variables(path: Path, modified: int) -> bool:
+    rows = [line.split() for line in _output(["nm", "--portability", str(path)]).splitlines()]
+    return not rows or any(
+        row[1] in "bBdDC" and not NO_VARIABLE.match(row[0]) for row in rows if len(row) > 1
     )
 
 

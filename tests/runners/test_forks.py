@@ -177,3 +177,26 @@ def test_a_child_stays_for_its_module_on_its_gpu_and_ends_before_others_book_tha
     assert {result[1] for result in found["train"]} == {"0"} and found["wide"] == [None]
     first, failed, last = found["fails"]
     assert "AssertionError" in failed and first[0] != last[0]
+
+
+def test_isolated_calls_go_on_after_a_call_with_another_folder(run):
+    found = run(
+        """
+        modules:
+          first: {call: m.py:a, isolate: true, cwd: here}
+          plain: {call: m.py:a, cwd: there, depends: [first]}
+          last: {call: m.py:a, isolate: true, depends: [plain]}
+        """,
+        "def a(): return 1",
+    )
+    assert found == {"first": [1], "plain": [1], "last": [1]}
+
+
+@pytest.mark.slow
+def test_an_isolated_call_does_not_succeed_while_its_thread_has_work_left(run):
+    found = run(
+        "modules: {a: {call: m.py:a, isolate: true}}",
+        "import threading, time\ndef a(): threading.Thread(target=lambda: time.sleep(600)).start()",
+        exits=1,
+    )
+    assert "Join it" in found["a"][0]

@@ -54,6 +54,7 @@ def test_a_function_gets_the_each_keys_that_it_has_parameters_for(project):
           plain: {call: m.py:plain, each: &row {a: [1], b: [2], unused: [3]}}
           given: {call: m.py:plain, each: *row, args: {b: 7}}
           wrapped: {call: m.py:wrapped, each: *row}
+          decorated: {call: m.py:decorated, each: *row}
           rest: {call: m.py:rest, each: *row}
           waits: {call: m.py:waits, each: *row, isolate: true}
         """,
@@ -62,6 +63,7 @@ def test_a_function_gets_the_each_keys_that_it_has_parameters_for(project):
         def plain(a, *, b=0, c=5):
             return [a, b, c]
         wrapped = functools.cache(plain)
+        decorated = (lambda inner: lambda *words, **named: inner(*words, **named))(plain)
         def rest(a, **others):
             return [a, others]
         async def waits(b):
@@ -69,4 +71,4 @@ def test_a_function_gets_the_each_keys_that_it_has_parameters_for(project):
         """,
     )
     found = [task["result"] for task in project.tasks().values()]
-    assert found == [[1, 2, 5], [1, 7, 5], [1, 2, 5], [1, {}], 2]
+    assert found == [[1, 2, 5], [1, 7, 5], [1, 2, 5], [1, 2, 5], [1, {}], 2]

@@ -137,3 +137,23 @@ def test_no_call_can_hide_a_commands_failure(project):
         exits=1,
     )
     assert "status 3" in project.tasks()["b"]["error"]
+
+
+def test_a_call_that_is_stuck_in_compiled_code_leaves_no_program(project):
+    project.write("workflow.yaml", "modules: {a: {call: m.py:a}}")
+    project.write(
+        "m.py",
+        """
+        import ctypes, os, subprocess
+        def a():
+            open("p", "w").write(str(subprocess.Popen(["sleep", "600"], start_new_session=True).pid))
+            lock = ctypes.create_string_buffer(64)
+            ctypes.CDLL(None).pthread_mutex_lock(lock), os.rename("p", "program")
+            ctypes.CDLL(None).pthread_mutex_lock(lock)
+        """,
+    )
+    job = project.start(ranks=2)
+    wait_for((project.folder / "program").exists)
+    project.iel("stop", project.run_dir)
+    assert finish(job).returncode == 75
+    assert not lives(project.folder / "program")

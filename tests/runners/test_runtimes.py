@@ -140,3 +140,27 @@ def test_a_fortran_library_that_would_take_the_whole_job_for_its_world_is_refuse
     project.write("workflow.yaml", "modules: {a: {library: libf.so:solve, size: 2}}")
     done = project.iel("check")
     assert (done.returncode, "Use IEL_comm()" in done.stderr) == (status, bool(status))
+
+
+CPP = r"""
+#include <iel.h>
+#include <cstdlib>
+#include <iomanip>
+#include <iostream>
+#include <omp.h>
+
+extern "C" int untidy() {
+    std::cout << "seen" << std::setw(8) << 0.00012 << " " << omp_get_max_threads();
+    std::cout << " " << rand() << std::endl;
+    std::cout << std::fixed << std::setprecision(1) << std::setfill('0');
+    omp_set_num_threads(3);
+    srand(5);
+    return 0;
+}
+"""
+
+
+def test_a_cpp_functions_formats_threads_and_seed_stay_with_its_task(project):
+    build("c++", project.folder / "libx.so", project.write("x.cpp", CPP), "-fopenmp")
+    project.run("modules: {a: {library: libx.so:untidy, copies: 3}}", ranks=2)
+    assert project.iel("logs", project.run_dir).stdout.count("seen 0.00012 1 1804289383\n") == 3

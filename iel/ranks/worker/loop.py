@@ -41,6 +41,7 @@ T = TypeVar("T")
 
 FIRST = Attempt()
 OVERRUN_SECONDS = 0.04  # A batch that lasts longer hands back what it has not started.
+UNHEEDED_WAKES = 5
 WAKE_SIGNAL = signal.SIGURG  # Breaks a task's sleep. No launcher sends it, and by default it is ignored.
 
 
@@ -271,8 +272,11 @@ class Worker:
             self._report(order, running)
 
     def _watch(self, finished: threading.Event) -> None:
-        board = self._board
+        board, unheeded = self._board, 0
         while not finished.wait(OVERRUN_SECONDS):
+            unheeded = unheeded + 1 if self._link.interrupt is not None and self._interruptible else 0
+            if unheeded == UNHEEDED_WAKES:
+                self._surroundings.process.end_programs()
             with board.lock:
                 if self._link.order is None or now() < self._overrun:
                     continue

@@ -21,6 +21,7 @@ class Background:
     """The threads and processes that tasks start. A script does not end before they do, nor does a task."""
 
     def __init__(self) -> None:
+        self.patience = IDLE_SECONDS
         self._known: WeakSet[object] = WeakSet()
         self.leave()
 
@@ -31,11 +32,20 @@ class Background:
             check()
             time.sleep(POLL_SECONDS)
             working = self._working()
-            if (now := time.monotonic()) > since + IDLE_SECONDS:
+            if (now := time.monotonic()) > since + self.patience:
                 if abs((total := _processor_seconds(working)) - spent) < BUSY_SHARE * (now - since):
                     return False
                 since, spent = now, total
         return True
+
+    def unfinished(self) -> list[str]:
+        """The names of the task's processes, and of its threads that are in the user's own code."""
+        frames = sys._current_frames()
+        return [
+            item.name
+            for item in self._working()
+            if not isinstance(item, threading.Thread) or runs_user_code(frames.get(item.ident or 0))
+        ]
 
     def leave(self) -> None:
         """Later tasks do not answer for what there now is."""

@@ -23,7 +23,7 @@ def is_own(file: str | None) -> bool:
 
 
 def _is_library(file: str) -> bool:
-    if INSTALLED.search(file) or file.startswith((PACKAGE, "<frozen", STANDARD_LIBRARY)):
+    if INSTALLED.search(file) or (file + os.sep).startswith((PACKAGE, "<frozen", STANDARD_LIBRARY)):
         return True
     entries = (entry.rstrip(os.sep) + os.sep for entry in sys.path if isinstance(entry, str))
     return any(

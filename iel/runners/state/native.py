@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -18,6 +18,9 @@ UNITS_SEARCHED = 100_000
 HAS_IOSTAT, HAS_FILE = 1 << 5, 1 << 8
 DRAWS_SEARCHED = 4096
 RANDOM_BYTES = 128
+CPP_STREAMS = ("_ZSt4cout", "_ZSt4cerr", "_ZSt4clog")
+CPP_FORMAT = ((16, 28), (232, 2))  # The offsets and sizes of those fields, which its ABI has fixed.
+OPENMP = (("max_threads", "num_threads"), ("dynamic", "dynamic"), ("max_active_levels", "max_active_levels"))
 
 _libm = ctypes.CDLL("libm.so.6" if os.uname().sysname == "Linux" else None)
 _modes = ctypes.create_string_buffer(256)
@@ -102,8 +105,8 @@ def _path_of(descriptor: int) -> str:
 class CRandom:
     """The streams of `rand` and `drand48` for one function. A program starts with the same ones every time.
 
-    A function that has seeded a stream goes on with it in its next task, since it may seed only once, behind
-    a static flag, and would otherwise draw the same numbers in every task.
+    A function that may seed only once, behind a static flag, goes on with its stream in its next task. It
+    would otherwise draw the same numbers in every task.
     """
 
     def __init__(self) -> None:
@@ -112,8 +115,8 @@ class CRandom:
         self._is_seeded = False
 
     @contextmanager
-    def in_use(self, can_seed: bool) -> Iterator[None]:
-        unseeded = _unseeded_draws() if can_seed else None
+    def in_use(self, may_seed_once: bool) -> Iterator[None]:
+        unseeded = _unseeded_draws() if may_seed_once else None
         if self._is_seeded:
             outer = _setstate(self._random)
         else:
@@ -134,9 +137,32 @@ class CRandom:
 
 @cache
 def _unseeded_draws() -> tuple[set[int], set[int]]:
-    with CRandom().in_use(can_seed=False):
+    with CRandom().in_use(may_seed_once=False):
         draws = range(DRAWS_SEARCHED)
         return {libc.random() for _ in draws}, {libc.lrand48() for _ in draws}
+
+
+@contextmanager
+def formats_restored(library: Any) -> Iterator[None]:
+    """The precision, width, flags, state and fill of the streams of GNU's C++ library."""
+    is_known = ctypes.sizeof(ctypes.c_void_p) == 8 and hasattr(library, "_ZNSt8ios_base4InitC1Ev")
+    streams = [library[name] for name in CPP_STREAMS] if is_known else []
+    starts = (ctypes.cast(stream, ctypes.c_void_p).value or 0 for stream in streams)
+    places = [(start + offset, size) for start in starts for offset, size in CPP_FORMAT]
+    saved = [ctypes.string_at(*place) for place in places]
+    try:
+        yield
+    finally:
+        for (address, size), data in zip(places, saved, strict=True):
+            ctypes.memmove(address, data, size)
+
+
+@contextmanager
+def openmp_restored(library: Any) -> Iterator[None]:
+    with ExitStack() as undo:
+        for getter, setter in OPENMP if hasattr(library, "omp_get_max_threads") else ():
+            undo.callback(library[f"omp_set_{setter}"], library[f"omp_get_{getter}"]())
+        yield
 
 
 def reset_c_arguments() -> None:

@@ -107,6 +107,11 @@ class TaskProcess:
         end_reusable_pools()
         return self.strays.end_recent(monotonic() - self._began) or had_threads
 
+    def end_programs(self) -> None:
+        """For a call that ignores an interrupt. Its rank may be killed before it can end them itself."""
+        if self._is_dirty:
+            self.strays.end_recent(monotonic() - self._began)
+
     def is_seeded(self) -> bool:
         """Whether any global generator of random numbers is."""
         return any(name.endswith(" random") and value for name, value in self.baseline.read().items())

@@ -85,9 +85,9 @@ def marked(marks: set[str]) -> dict[int, list[str]]:
 
 
 def _children() -> set[int]:
-    """Those of the calling thread, and those of threads that have ended."""
+    """Those of the main thread, and those of threads that have ended."""
     try:
-        descriptor = os.open("/proc/thread-self/children", os.O_RDONLY)
+        descriptor = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
     except OSError:
         return set()
     try:
