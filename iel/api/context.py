@@ -47,7 +47,9 @@ class Context(Scope):
     devices: tuple[str, ...]
 
     def folder(self, path: Path) -> str:
-        path.mkdir(parents=True, exist_ok=True)
+        if not path.is_dir():
+            self.run_dir.stat()  # One that has been moved must not be made anew.
+            path.mkdir(parents=True, exist_ok=True)
         return str(path)
 
     @property

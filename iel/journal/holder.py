@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from iel.journal.birth import Birth, birth_of, is_alive
 from iel.journal.folder import cannot_write
+from iel.journal.moves import Whereabouts
 from iel.workflow import clock
 from iel.workflow.errors import InputError, Problem
 
@@ -151,6 +152,7 @@ class Hold:
         self.since = self._holder.since
         self._run_dir = run_dir
         try:
+            self._whereabouts = Whereabouts(run_dir)
             (run_dir / "holders").mkdir(exist_ok=True)
             while True:
                 self._number = refuse_if_held(run_dir) + 1
@@ -165,6 +167,12 @@ class Hold:
         self._lock, self._released = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep_beating, name="iel-holder", daemon=True).start()
 
+    def folder(self) -> Path:
+        """Where the run folder is now."""
+        self._run_dir = self._whereabouts.now()
+        self._path = self._run_dir / "holders" / self._path.name
+        return self._run_dir
+
     def _contents(self) -> bytes:
         return msgspec.json.encode(replace(self._holder, beat=clock.now())).ljust(FILE_BYTES)
 
@@ -176,7 +184,7 @@ class Hold:
         with self._lock:
             began = time.monotonic()
             with suppress(OSError):
-                self._is_lost |= _newest(self._run_dir)[0] > self._number
+                self._is_lost |= _newest(self.folder())[0] > self._number
                 with self._path.open("r+b") as file:
                     with suppress(msgspec.DecodeError):  # The folder may have been removed and made anew.
                         found = msgspec.json.decode(file.read(), type=Holder)

@@ -58,6 +58,7 @@ class Launched(Line, tag="launched"):
     exact_groups: str | None = None
     units: list[Coupled] = []  # The recovery units of more than one task.
     is_from_format_1: bool = False  # The run began in that format, and keeps its spelling of values.
+    folder: str | None = None  # Where the run folder was.
 
     def __post_init__(self) -> None:
         self.params = revived(self.params)

@@ -37,6 +37,9 @@ class Vault:
         self._newest = self.first + writer - self._writers
         self._file: int | None = None
 
+    def move_to(self, run_dir: Path) -> None:
+        self._folder = run_dir / self._folder.name
+
     def _path(self, segment: int) -> Path:
         return self._folder / f"{segment}.bin"
 

@@ -117,7 +117,7 @@ def launch(
                 return Exit.STOPPED if is_over else Exit.BAD_INPUT, None
             tally = run.tally
             finished = tally.finished
-            if is_over or (finished and not finished.starved):
+            if is_over or run.folder != folder or (finished and not finished.starved):
                 return finished.exit_code if finished else Exit.STOPPED, run
             progress = sum(totals.done + totals.failed for totals in tally.modules.values())
             setbacks = 0 if progress > furthest or tally.retries else setbacks + 1

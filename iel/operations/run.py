@@ -46,6 +46,7 @@ class Request(Struct, frozen=True):
     def completed(self) -> Request:
         """A resume goes on in the workflow's newest run unless told where, and keeps that run's settings."""
         from iel.journal.folder import journal_path, newest_runs
+        from iel.journal.moves import is_run_of
         from iel.journal.reader import Reader
 
         if not self.resume:
@@ -55,7 +56,7 @@ class Request(Struct, frozen=True):
         )
         for folder in [self.run_dir] if self.run_dir else newest_runs():
             launched = Reader(folder).launched() if journal_path(folder).is_file() else None
-            if launched is not None and (self.run_dir or launched.file == file):
+            if launched is not None and (self.run_dir or is_run_of(file, launched, folder)):
                 settings = {text.partition("=")[0]: text for text in (*launched.settings, *self.settings)}
                 return replace(self, run_dir=folder, settings=list(settings.values()))
         return self

@@ -78,6 +78,9 @@ class Run:
                 self._read()  # It may have finished in between.
         return self._tally is not None
 
+    def move_to(self, folder: Path) -> None:
+        self.folder, self._reader.path = folder, folder / self._reader.path.name
+
     def note_death(self) -> None:
         """The caller has seen the job end, which other hosts could tell only a minute later."""
         self._holder = self._account = None

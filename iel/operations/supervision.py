@@ -11,6 +11,7 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from iel.journal.folder import journal_path, stop_path
+from iel.journal.moves import Whereabouts
 from iel.journal.pulse import Pulse
 from iel.journal.reader import Reader
 from iel.operations.status import Run
@@ -34,6 +35,7 @@ class Supervisor(ExitStack):
         self.signals = 0
         self.has_killed = False
         self._folder, self._tell, self._deadline = folder, on_signal, deadline
+        self._whereabouts = Whereabouts(folder)
         for number in (signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is obeyed.
                 self.callback(signal.signal, number, signal.signal(number, self._on_signal))
@@ -54,9 +56,10 @@ class Supervisor(ExitStack):
         run = Run(folder, history=False)
 
         def has_begun() -> bool:
-            if not journal_path(folder).is_file() or (before is not None and _launch_time(folder) == before):
+            now = self._follow_folder(run)
+            if not journal_path(now).is_file() or (before is not None and _launch_time(now) == before):
                 return False
-            return run.update()
+            return self._update(run)
 
         # In a group of its own, the job hears of Ctrl-C only from here. It dies if this process is killed.
         job = subprocess.Popen(
@@ -73,6 +76,17 @@ class Supervisor(ExitStack):
         run.note_death()
         return job.returncode, run
 
+    def _follow_folder(self, run: Run) -> Path:
+        self._folder = self._whereabouts.now()
+        run.move_to(self._folder)
+        return self._folder
+
+    def _update(self, run: Run) -> bool:
+        with suppress(FileNotFoundError):  # Its folder has been moved.
+            return run.update()
+        self._follow_folder(run)
+        return run.update()
+
     def _follow(
         self,
         job: subprocess.Popen[bytes],
@@ -84,7 +98,7 @@ class Supervisor(ExitStack):
         pulse = Pulse(self._folder)
         ended = asked = math.inf  # When the run had ended and its ranks were idle, and was asked to stop.
         while not _has_ended(job):
-            if began := run.update() if began else has_begun():
+            if began := self._update(run) if began else has_begun():
                 watch(run)
             if began and run.tally.finished is not None:
                 ended, asked = monotonic() if pulse.has_beaten() else min(ended, monotonic()), math.inf

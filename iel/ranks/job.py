@@ -112,6 +112,7 @@ def _conclude_and_abort(board: Switchboard, job: Job, run: "Opened") -> None:
 
 
 def _conclude(board: Switchboard, job: Job, run: "Opened") -> None:
+    run.follow_folder()
     run.park_unfinished(lambda claim: not claim.restarts)
     run.close()
     job.conclude(run.folder, run.recorder.tally)

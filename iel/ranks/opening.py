@@ -62,6 +62,7 @@ class Opened(Struct):
     attempts: Attempts
     head_start: HeadStart | None = None
     after_crash: bool = False
+    has_moved: bool = False
     late: Late = field(default_factory=Late)  # The executive takes it, and leaves an empty one.
     undo: ExitStack = field(default_factory=ExitStack)  # For whatever else must end with the run.
 
@@ -71,6 +72,16 @@ class Opened(Struct):
     def park_unfinished(self, chosen: Callable[[Claim], bool] | None = None) -> list[Path]:
         """Move away the chosen files that this job has half written, or else those of dead jobs."""
         return sweep(self.folder, self.workflow.folder, self.hold.since, chosen)
+
+    def follow_folder(self) -> bool:
+        """Returns whether the run folder has been moved. Only rank 0 can follow it."""
+        if (folder := self.hold.folder()) != self.folder:
+            self.folder, self.has_moved = folder, True
+            self.vault.move_to(folder)
+        return self.has_moved
+
+    def moved_note(self) -> str:
+        return f"its folder was moved to {self.folder}"
 
     def keep_alive(self) -> None:
         self.hold.beat()
@@ -134,6 +145,7 @@ def open_run(
         undo.callback(hold.release)
         units, vault = Units(workflow.groups), Vault(folder, workflow)
         launched = describe_launch(workflow, units, terms, roles.hosts, roles.workers)
+        launched.folder = str(folder).encode(errors="replace").decode()
         resumption: Resumption | None = None
         if journal_path(folder).exists():
             if not terms.resume:

@@ -20,6 +20,7 @@ from iel.journal.renumber import Renumbering
 from iel.journal.reuse import Changes, Reuse
 from iel.journal.vault import Vault
 from iel.ranks.edits import Edits
+from iel.ranks.relocation import relocate
 from iel.ranks.replaced import put_aside, stale_folders
 from iel.schedule.coupling import Units
 from iel.schedule.patterns import named_tasks
@@ -146,6 +147,7 @@ class Resumption:
 
     def apply(self, run: Opened, relaunch: bool, undo: ExitStack) -> None:
         carry = self.carry
+        relocate(carry, self._past.launched, self._workflow, self._folder, run.vault)
         run.head_start, run.late = carry.start, carry.late
         run.after_crash = relaunch and self._past.finished is None
         self._edits.fingerprints.save()

@@ -24,7 +24,7 @@ def working_directory(context: Context) -> Path:
         return context.workflow.folder
     folder = Path(context.cwd)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        context.folder(folder)
     except OSError as error:
         raise TaskError(f"its cwd {folder} cannot be made: {error.strerror}") from None
     return folder

@@ -33,6 +33,7 @@ class TaskFiles:
         """Raises TaskError."""
         context = self._context
         try:
+            context.run_dir.stat()  # One that has been moved must not be made anew.
             files = _each_once(writes(context))
             check_inputs(context)
             for file in files:

@@ -219,6 +219,8 @@ class Executive:
                 case do.Start():
                     flight = self._flights.launch(instruction, now, self._wall_clock())
                     self._stopping.set_alarm(flight)
+                    if self._run.has_moved:  # Workers know only its old path.
+                        self._stopping.halt(self._run.moved_note())
                     if self._adapting is not None:
                         self._adapting.on_started(flight)
                 case do.Cancel(start, reason):
@@ -276,6 +278,7 @@ class Executive:
             self._follow([start], now)
         if now >= self._next_request:
             self._next_request = now + REQUEST_SECONDS
+            self._run.follow_folder()
             if stop_path(self._run.folder).exists():
                 self._stopping.halt("it was asked to")
             elif self._stopping.halted is None and self._last_call is None:

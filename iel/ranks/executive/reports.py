@@ -1,10 +1,12 @@
 """How work comes back from workers: by their reports, or without one from a rank that is stuck or dead."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from iel.journal.records import Ended, Span
 from iel.ranks.executive.endings import Endings
 from iel.ranks.executive.flights import Flight, Flights
+from iel.ranks.executive.mishaps import mishap
 from iel.ranks.executive.requests import Requests
 from iel.ranks.executive.stopping import Stopping
 from iel.ranks.opening import Opened
@@ -46,6 +48,9 @@ class Reports:
         if report.running is not None:
             flight.began, flight.silent[source] = report.since, report.log_size
             self._flights.announce(flight, report.running)
+        for failed in filter(attrgetter("error"), records):
+            if not flight.cut and flight.interrupt is None and (reason := mishap(self._run, failed)):
+                self._stopping.halt(reason)
         self._take(source, flight, report, records)
         if report.running is not None:
             self._stopping.begin_task(flight)
