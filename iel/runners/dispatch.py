@@ -13,7 +13,7 @@ from iel.api.context import Context
 from iel.journal.records import Ended
 from iel.runners.call import CallRunner, Functions
 from iel.runners.failure import TaskError
-from iel.runners.files import working_directory
+from iel.runners.files import check_reads, working_directory
 from iel.runners.outcome import recorded
 from iel.runners.surroundings import Surroundings, widened
 from iel.runners.world import World
@@ -184,7 +184,7 @@ class Runners:
 
 def _is_bare(module: Module) -> bool:
     is_call = isinstance(module.kind, Call | Search) or module.is_program
-    return is_call and not (module.env or module.cwd)
+    return is_call and not (module.env or module.cwd or module.reads)
 
 
 def _writes_files(module: Module) -> bool:
@@ -196,6 +196,7 @@ def _prepare(context: Context, module: Module, shared: bool, files: TaskFiles | 
     failure = None
     try:
         if not context.rank:
+            check_reads(context)
             if files is not None:
                 files.prepare()
             working_directory(context)

@@ -30,6 +30,18 @@ def working_directory(context: Context) -> Path:
     return folder
 
 
+def check_reads(context: Context) -> None:
+    """With a mistyped path, a change to the file that was meant would go unnoticed."""
+    if context.module.reads:
+        from iel.workflow.files import as_declared
+
+        for file in as_declared(context):
+            if file.key == "reads" and not file.name and not os.path.exists(file.path):
+                raise TaskError(
+                    f"{file.path}, which it `reads`, does not exist. Correct or remove that entry."
+                )
+
+
 def check_inputs(context: Context) -> None:
     sources: dict[str, Path] = {}
     for item in context.module.inputs:

@@ -72,6 +72,7 @@ def test_a_value_that_is_not_there_fails_the_task_that_needs_it(project):
           silent: {command: "true"}
           broken: {shell: "touch {{outputs.o}}; false", outputs: {o: half}}
           key: {command: [echo, "{{fit.result.txt}}"]}
+          absent: {command: "true", reads: ["data{{fit.result.n}}"]}
           none: {shell: "echo {{silent.result}}"}
           result: {call: m.py:echo, args: {x: "{{broken.result}}"}, after: [broken], isolate: true}
           output: {shell: "echo {{broken.outputs.o}}", after: [broken]}
@@ -81,6 +82,7 @@ def test_a_value_that_is_not_there_fails_the_task_that_needs_it(project):
     assert errors["key"].startswith(
         '{{fit.result.txt}} has no value: the result of fit has no "txt". Did you'
     )
+    assert "data1, which it `reads`, does not exist" in errors["absent"]
     assert errors["none"].startswith("{{silent.result}} has no value, since silent gave no result.")
     assert errors["result"].startswith("{{broken.result}} has no value, since broken failed.")
     assert errors["output"].startswith("{{broken.outputs.o}} has no value, since broken failed.")
