@@ -23,7 +23,7 @@ from iel.workflow.sweep import shared_keys
 from iel.workflow.tasks import Key, Scope, placeholders_of, task_id
 from iel.workflow.template import fill_count
 
-FEW_TASKS = 2000  # To go through a step of no more is as quick as to reason about it.
+FEW_TASKS = 20  # With one more for each group: to go through so few is as quick as to reason about them.
 WHAT = {
     "outputs": "output",
     "inputs": "input",
@@ -56,15 +56,18 @@ class _Step:
 
     @cached_property
     def read(self) -> list[tuple[File, Outline]]:
-        found = (*files.as_declared(self.any_task), *files.words(self.any_task))
-        return [
-            (file, self.any_task.outline(_fixed_folder(file) if file.name else file.path)) for file in found
+        scope = self.any_task
+        found = [(file, scope.outline(_fixed_folder(file))) for file in files.as_declared(scope)]
+        return found + [
+            (file, scope.outline(_fixed_folder(file), not file.name)) for file in files.words(scope)
         ]
 
     @cached_property
     def is_large(self) -> bool:
         copies = self.group.steps[self.first.step].copies
-        return not isinstance(copies, int) or self.group.each.size * copies > FEW_TASKS
+        return not isinstance(copies, int) or self.group.each.size * copies > FEW_TASKS + len(
+            self.workflow.groups
+        )
 
     @cached_property
     def by_iteration(self) -> bool:
@@ -347,7 +350,9 @@ class FileCheck:
 
 def _looks_like_path(word: File, scope: Scope) -> bool:
     """A bare word, such as the `index` of `bwa index`, is too often no file."""
-    return word.key == "each" or bool(re.search(r"[./]", os.path.relpath(word.path, scope.cwd).lstrip(".")))
+    return word.key == "each" or bool(
+        re.search(r"[./]", word.path.removeprefix(f"{files.located(scope.cwd, '')}/"))
+    )
 
 
 def _is_apart(step: _Step, steps: list[_Step]) -> bool:

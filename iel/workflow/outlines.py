@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -53,19 +52,21 @@ class Outlining(Scope):
             return known[name]
         return f"/{chr(ANY)}" if self.reference(name) else super().__getitem__(name)
 
-    def outline(self, path: str) -> Outline:
-        """It is empty if a value could lead anywhere."""
-        if any(self._letters_of(mark) is None for mark in _marks_in(path)):
+    def outline(self, path: str, is_file: bool = False) -> Outline:
+        """It ends where a value could lead anywhere. With `is_file`, nothing that is inside it counts."""
+        marks = _marks_in(path)
+        if "\0" in path or any(self._letters_of(mark) is None for mark in marks):
             return []
-        parts = takewhile(
-            lambda part: not any("/" in self._plain(m) for m in _marks_in(part)), path.split("/")
-        )
-        return [
-            (part[: part.index(marks[0])], part[part.rindex(marks[-1]) + 1 :])
-            if (marks := _marks_in(part))
-            else (part, None)
-            for part in parts
-        ]
+        end = path.rfind("/", 0, path.index(marks[0]) if marks else None) + 1
+        found: Outline = []
+        for part in os.path.join(os.path.realpath(path[:end]), path[end:]).split("/"):
+            if not (marks := _marks_in(part)):
+                found.append((part, None))
+            elif any("/" in (self._letters_of(mark) or ()) for mark in marks):
+                return found
+            else:
+                found.append((part[: part.index(marks[0])], part[part.rindex(marks[-1]) + 1 :]))
+        return [*found, ("", None)] if is_file else found
 
     def tells_tasks_apart(self, path: str) -> bool:
         """Whether it is sure that no two instances or copies get the same path."""
@@ -94,9 +95,6 @@ class Outlining(Scope):
             )
             for key, axis in sweep.axes.items()
         )
-
-    def _plain(self, mark: str) -> frozenset[str]:
-        return self._letters_of(mark) or frozenset()
 
     def _letters_of(self, mark: str) -> frozenset[str] | None:
         """The characters that its values have. None if one of them is a list, or leaves its folder."""

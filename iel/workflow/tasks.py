@@ -237,10 +237,10 @@ class Scope:
 
     @property
     def cwd(self) -> str:
-        return str(self.workflow.folder / fill_text(self.module.cwd or "", self))
+        return _joined(str(self.workflow.folder), fill_text(self.module.cwd or "", self))
 
     def output(self, output: Output) -> str:
-        return str(Path(self.cwd, fill_text(output.path, self)))
+        return _joined(self.cwd, fill_text(output.path, self))
 
     def reference(self, name: str) -> Reference | None:
         """What the placeholder refers to, unless a parameter or a column has its name."""
@@ -306,6 +306,12 @@ class Scope:
         if text.startswith(PRIVATE):
             return private_prefix(self.home) + text[len(PRIVATE) :]
         return text
+
+
+def _joined(folder: str, name: str) -> str:
+    """As `Path` would join them, which takes ten times as long."""
+    path = f"{folder}/{name}" if name else folder
+    return str(Path(folder, name)) if "//" in f"{path}/" or "/./" in f"{path}/" else path
 
 
 def _with_arguments(module: Module, arguments: Point) -> Module:

@@ -38,6 +38,7 @@ def files(read):
         "a: {shell: x, stdout: 'o{{x}}', each: {x: {from: 1, to: 2500}}}, b: {shell: x, stdout: o2500}",
         "a: {shell: x, stdout: '{{x}}/{{copy}}', each: {x: [p, q/../p]}, copies: 1500}",
         f"a: {{{OUT}, {VAST}}}",
+        "a: {shell: x, stdout: '1/{{copy}}', copies: 50}, b: {shell: x, stdout: linked/49}",
         "a: {shell: x, stdout: 1/o}, b: {shell: x, stdout: linked/o}",
         "a: {shell: x, outputs: {o: o}, each: {x: [1, 2]}}",
         MAKES + ", b: {shell: x, outputs: {p: a.txt}, cwd: out, depends: [a]}",
@@ -97,6 +98,7 @@ def test_tasks_that_take_turns_or_have_their_own_folders_may(read, modules):
         (MAKES + ", b: {shell: x, reads: ['out/*.txt']}", "does not follow"),
         (MAKES + ", b: {shell: x, reads: [out]}", "does not follow"),
         (MAKES + ", b: {shell: cat out/a.txt}", "does not follow"),
+        (MAKES + ", b: {shell: cat out/a.txt, copies: 50}", "does not follow"),
         (MAKES + ", b: {shell: cat out/*}", "does not follow"),
         (MAKES + ", b: {call: m.py:main, args: {f: out/a.txt}}", "does not follow"),
         (
