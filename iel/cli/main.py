@@ -18,6 +18,7 @@ COMMANDS = {
     "submit": ("submit", "write a batch script for a workflow, and submit it"),
     "status": ("status", "show a live or finished run"),
     "logs": ("logs", "show the output of tasks"),
+    "why": ("why", "show the task that made a file, and so on upstream"),
     "report": ("report", "write a run as one HTML file, a Chrome trace or WfFormat"),
     "add": ("add", "give a live run more work"),
     "stop": ("stop", "end a live run in good order"),

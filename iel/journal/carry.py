@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 
 from iel.journal.late import Late
-from iel.journal.records import Committed, Ended, Leased, Record, Tried
+from iel.journal.records import Committed, Ended, Leased, Record, Tried, Voided
 from iel.schedule.head_start import HeadStart
 from iel.tuples.records import GetNote
 from iel.workflow.tasks import Key
@@ -26,8 +26,6 @@ class Carry(Struct):
     others: list[Record] = []
     void: dict[Key, str] = {}  # Tasks that start over, and why.
     dropped: list[Key] = []  # By their old keys: tasks that had begun, and are no longer in the workflow.
-    # Of `void`: those that run only for a `temp` output, so that what followed them stands.
-    remade: set[Key] = set()
     standing: set[Key] = set()  # Failures that a relaunch does not try again.
     roots: dict[Key, Key] = {}  # Of each submitted task: the task that began its family.
     late: Late = field(default_factory=Late)
@@ -37,6 +35,10 @@ class Carry(Struct):
         yield from self.others
         for lines in (self.late.submitted, self.late.chosen, self.late.reports, self.late.decisions):
             yield from lines
+        by_reason: dict[str, list[Key]] = {}
+        for task, reason in self.void.items():
+            by_reason.setdefault(reason, []).append(task)
+        yield from (Voided(tasks, reason) for reason, tasks in by_reason.items())
         yield from self.tried.values()
         yield from self.commits
         yield from (Leased(unit, gets) for unit, gets in self.leases.items())

@@ -26,6 +26,7 @@ from iel.journal.records import (
     Started,
     Submitted,
     Tried,
+    Voided,
 )
 from iel.schedule.coupling import ROUND
 from iel.tuples.records import GetNote
@@ -51,6 +52,7 @@ class Past(Struct):
     variants: dict[Key, str] = {}  # What each task last ran as.
     decisions: list[Decision] = []
     reports: dict[Key, list[Reported]] = {}  # Those that a pruner saw, or else the last.
+    voided: list[Voided] = []
     began: dict[Key, list[TaskFile]] = {}  # What a task's first attempt read.
     shared: dict[str, list[Shared]] = {}  # By module.
     reopened: list[Ended] = []  # The lines of attempts that others followed, if they wrote files.
@@ -111,6 +113,8 @@ def read_past(records: Iterable[Record]) -> Past | None:
                 _add_commit(past, record)
             case Leased():
                 past.leases.setdefault(record.unit, []).extend(record.gets)
+            case Voided():
+                past.voided.append(record)
             case Began():
                 past.began.setdefault(record.task, record.read)
             case Shared():

@@ -142,6 +142,8 @@ class Ended(Line, tag="ended", gc=False):
     pruned: int | None = None  # A trial was stopped early, after so many reports.
     read: list[TaskFile] | None = None  # As they were when it began. `Shared` has more.
     wrote: list[TaskFile] | None = None  # As it left them. A folder is followed by the files in it.
+    command: str | None = None  # This and the host are for `iel why`, and only with `wrote`.
+    host: str | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -222,6 +224,13 @@ class Tried(Line, tag="tried"):
     attempts: int
     interrupted: bool = False
     failures: int = 0
+
+
+class Voided(Line, tag="voided"):
+    """These tasks have run before and are to start over, for this reason, which a later resume gives too."""
+
+    tasks: list[Key]
+    reason: str
 
 
 class Committed(Line, tag="committed"):
@@ -346,6 +355,7 @@ Record = (
     | Queued
     | Reopened
     | Tried
+    | Voided
     | Committed
     | Leased
     | Began

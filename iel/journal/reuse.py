@@ -5,7 +5,7 @@ unit whose past is void. A unit that was merely unfinished runs again too, but i
 given the same tuples, and what it had delivered is not delivered again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,9 +14,9 @@ from iel.journal.carry import Carry
 from iel.journal.frontier import BEREFT, Frontier
 from iel.journal.kinship import Kinship
 from iel.journal.past import Past
+from iel.journal.past_tuples import PastTuples
 from iel.journal.records import (
     Chosen,
-    Committed,
     Ended,
     Tried,
 )
@@ -27,10 +27,10 @@ from iel.journal.verdicts import Verdicts
 from iel.schedule.coupling import Units
 from iel.schedule.head_start import HeadStart
 from iel.schedule.joins import groups_by_keys
-from iel.tuples.records import GetNote, PutNote, TupleId
+from iel.tuples.records import TupleId
 from iel.workflow.records import Group
 from iel.workflow.sweep import Point
-from iel.workflow.tasks import PRIVATE, Key, private_prefix
+from iel.workflow.tasks import PRIVATE, Key
 
 FORCED = "--force names it"
 PARTNER = "it is coupled with a task that runs again"
@@ -50,6 +50,11 @@ class Changes(Struct):
     kept: set[Key] = set()
     # If a task starts over, so must these, each with its reason: they made files that it needs afresh.
     makers: dict[Key, list[tuple[Key, str]]] = {}
+    # Given the tasks that are done, those of them to be remade and the head start: more to be remade, each
+    # with its reason and whether what followed it can stand.
+    remakes: Callable[[Collection[Key], Collection[Key], HeadStart], Iterable[tuple[Key, str, bool]]] = (
+        lambda *_: ()
+    )
 
 
 class Reuse:
@@ -62,10 +67,11 @@ class Reuse:
         changes: Changes,
         vault: Vault,
     ) -> None:
-        self._past, self._groups, self._units, self._vault = past, groups, units, vault
+        self._past, self._groups, self._units = past, groups, units
         self._old_units = Units(past.launched.groups, past.launched.units)
         self._numbers = numbers
-        self._makers = changes.makers
+        self._makers, self._remakes = changes.makers, changes.remakes
+        self._remade: dict[Key, str] = {}  # These count as done until the decision is made.
         self._kept = changes.kept - changes.forced
         self._void: set[Key] = set()  # Units.
         self._reasons: dict[Key, str] = {}  # Of the tasks that made their units void.
@@ -74,14 +80,9 @@ class Reuse:
         self._members: dict[Key, list[Key]] = {}  # Of each round.
         self._done: dict[Key, Ended] = {}
         self._shrunk: dict[int, list[Point]] = {}
-        self._commits: dict[Key, list[Committed]] = {}
-        self._leases: dict[Key, list[GetNote]] = {}
         self._lost_from: list[Key] = []  # Steps that have lost a task.
         self._dropped: list[Key] = []
-        self._takers: dict[Key, set[Key]] = {}  # By unit: the tasks that got its tuples.
-        self._puts: dict[TupleId, PutNote] = {}
         self._alike = groups_by_keys(groups)
-        self._whole: set[TupleId] = set()
         self._kinship = Kinship(past, self._numbers.key, units)
         for task in changes.forced:
             self._spoil(task, FORCED)
@@ -91,7 +92,11 @@ class Reuse:
             self._spoil_unless_kept(task, reason)
         for task in self._kinship.bereft:
             self._spoil(task, KIN)
-        self._read_tuples()
+        self._tuples = PastTuples(past, groups, units, numbers, self._kinship, vault)
+        for unit in self._tuples.shrunk:
+            self._spoil(unit, COUPLED)
+        for task in self._tuples.orphans:
+            self._spoil_unless_kept(task, "it got a tuple from a task that has been removed")
 
     def _take_steady(self, modules: set[str]) -> dict[Key, Ended]:
         """Reuse in bulk the done tasks of groups that are just as they were. Returns the other lines."""
@@ -171,43 +176,6 @@ class Reuse:
             self._lost_from.append(Key(*place, old.iteration, old.step, 0))
         self._dropped.append(old)
 
-    def _read_tuples(self) -> None:
-        for old, commits in self._past.commits.items():
-            if (unit := self._numbers.key(old)) is not None:
-                for commit in commits:
-                    puts = [replace(put, id=name) for put in commit.puts if (name := self._rename(put.id))]
-                    self._puts.update((put.id, put) for put in puts)
-                    renamed = Committed(unit, puts, self._regets(unit, commit.gets), commit.checkpoint)
-                    self._commits.setdefault(unit, []).append(renamed)
-        for old, gets in self._past.leases.items():
-            if (unit := self._numbers.key(old)) is not None:
-                self._leases[unit] = self._regets(unit, gets)
-
-    def _rename(self, name: TupleId) -> TupleId | None:
-        if self._numbers.is_same:
-            return name
-        if (task := self._numbers.key(name.task)) is None:
-            return None
-        if not name.tag.startswith(PRIVATE):
-            return replace(name, task=task)
-        # Which values share private tuples can change with the other rows, as when 1.1 is added to 1.10.
-        root = self._kinship.root(task)
-        prefix = private_prefix(self._groups[root.group].each.point(root.instance))
-        return replace(name, task=task, tag=prefix + name.tag.partition("\0")[2])
-
-    def _regets(self, unit: Key, gets: list[GetNote]) -> list[GetNote]:
-        renamed = []
-        for get in gets:
-            task, name = self._numbers.key(get.task), self._rename(get.id)
-            if task is None:
-                self._spoil(unit, COUPLED)
-            elif name is None:
-                self._spoil_unless_kept(task, "it got a tuple from a task that has been removed")
-            else:
-                renamed.append(replace(get, task=task, id=name))
-                self._takers.setdefault(self._units.of(name.task), set()).add(task)
-        return renamed
-
     def _spoil(self, task: Key, reason: str) -> None:
         self._reasons.setdefault(task, reason)
         if (unit := self._units.of(task)) not in self._void:
@@ -226,46 +194,37 @@ class Reuse:
             unit = self._unspread.pop()
             for key in self._members.get(unit, [unit]):
                 self._done.pop(key, None)
+                self._remade.pop(key, None)
                 for maker, reason in self._makers.get(key, ()):
                     self._spoil_unless_kept(maker, reason)
-            for taker in self._takers.get(unit, ()):
+            for taker in self._tuples.takers.get(unit, ()):
                 self._spoil_unless_kept(taker, TOOK)
             for relative in self._kinship.relatives.get(unit, ()):
                 self._spoil(relative, KIN)
-            for commit in self._commits.get(unit, ()):
+            for commit in self._tuples.commits.get(unit, ()):
                 for get in commit.gets:
                     self._need(get.id)
 
     def _need(self, name: TupleId) -> None:
         """If a tuple that was committed cannot be had, its putter must make it again."""
         unit = self._units.of(name.task)
-        commits = self._commits.get(unit, ())
-        if unit in self._void or name in self._whole:
-            return
-        if name.task in self._done or name.epoch < sum(commit.checkpoint is not None for commit in commits):
-            put = self._puts.get(name)
-            if put is not None and put.saved is not None and self._vault.is_whole(put.saved):
-                self._whole.add(name)
-            else:
-                self._spoil(name.task, UNSAVED)
+        commits = self._tuples.commits.get(unit, ())
+        is_committed = name.task in self._done or name.epoch < sum(
+            commit.checkpoint is not None for commit in commits
+        )
+        if unit not in self._void and is_committed and not self._tuples.is_on_disk(name):
+            self._spoil(name.task, UNSAVED)
 
     def decide(self, relaunch: bool) -> Carry:
         verdicts = Verdicts(self._past, self._groups, self._numbers)
         frontier = Frontier(self._groups, self._units, self._known, verdicts, self._shrunk, self._kept)
         self._spoil_after_losses()
-        taken = {
-            get.id
-            for commits in self._commits.values()
-            for commit in commits
-            for get in commit.gets
-            if get.remove
-        }
-        untaken = [name for name in self._puts if name not in taken]
+        untaken = self._tuples.untaken()
         private = [name for name in untaken if name.tag.startswith(PRIVATE)]
         for name in untaken:
             if not name.tag.startswith(PRIVATE):
                 self._need(name)
-        for gets in self._leases.values():
+        for gets in self._tuples.leases.values():
             for get in gets:
                 self._need(get.id)
         self._spread()
@@ -285,8 +244,28 @@ class Reuse:
                 if not freed[prefix]:
                     self._need(name)
             if not self._unspread:
+                self._find_remade(frontier.start)
+            if not self._unspread:
                 return self._carry(frontier.start, verdicts, standing)
             self._spread()
+
+    def _find_remade(self, start: HeadStart) -> None:
+        """A task can run again on its own only if no tuple, partner, family, loop or search rests on it."""
+        while not self._unspread and (found := list(self._remakes(self._done, self._remade, start))):
+            for task, reason, is_alone in found:
+                group = self._groups[task.group]
+                is_tied = (
+                    group.coupled
+                    or group.may_stop_early
+                    or group.is_submitted
+                    or group.steps[task.step].space is not None
+                )
+                if is_tied or not is_alone or task in self._tuples.commits or task in self._kinship.relatives:
+                    self._spoil(task, reason)
+                    continue
+                self._remade[task] = reason
+                for maker, need in self._makers.get(task, ()):
+                    self._spoil_unless_kept(maker, need)
 
     def _standing(self) -> set[Key]:
         ended = (
@@ -320,6 +299,11 @@ class Reuse:
         carry = Carry(
             start, self._done, others=[*past.seen.values()], dropped=self._dropped, standing=standing
         )
+        start.take_back(self._remade, self._done)
+        for key, reason in self._remade.items():
+            del self._done[key]
+            self._void.add(key)
+            self._reasons[key] = reason
         noted = {*past.running, *past.chosen, *past.reports}
         is_all_plain = len(self._done) == len(self._known) and not noted
         for key, old in () if is_all_plain else self._known.items():
@@ -341,6 +325,7 @@ class Reuse:
             carry.tried[key] = replace(tried, task=key)
             if ended is not None and ended.state == "failed":
                 carry.failed[key] = ended
+        carry.void |= self._void_before(start)
         timed = {
             (g, s) for g, group in enumerate(self._groups) for s, step in enumerate(group.steps) if step.timed
         }
@@ -355,18 +340,27 @@ class Reuse:
         ]
         carry.late.submitted = self._kinship.standing(self._void)
         carry.roots = {line.task: self._kinship.root(line.task) for line in carry.late.submitted}
-        for unit, commits in self._commits.items():
+        for unit, commits in self._tuples.commits.items():
             if unit not in self._void:
                 carry.commits += [
-                    replace(commit, puts=list(map(self._checked, commit.puts))) for commit in commits
+                    replace(commit, puts=list(map(self._tuples.checked, commit.puts))) for commit in commits
                 ]
         carry.leases = {
             unit: gets
-            for unit, gets in self._leases.items()
+            for unit, gets in self._tuples.leases.items()
             if unit not in self._void and unit not in self._done
         }
         carry.others += verdicts.carried(start)
         return carry
+
+    def _void_before(self, start: HeadStart) -> Iterator[tuple[Key, str]]:
+        """The tasks that an earlier resume found changed, and that have not begun since."""
+        for line in self._past.voided:
+            for old in line.tasks:
+                if old in self._past.ended or (key := self._numbers.key(old)) is None or key in self._known:
+                    continue
+                if not self._groups[key.group].is_submitted and not start.is_over((key.group, key.instance)):
+                    yield key, line.reason
 
     def kept(self, old: Key) -> Key | None:
         """The new key of a task whose past stands."""
@@ -377,6 +371,3 @@ class Reuse:
         """The new place of a step, if any of its tasks is reused."""
         place = self._numbers.step(group, step)
         return place if place and any((key.group, key.step) == place for key in self._done) else None
-
-    def _checked(self, put: PutNote) -> PutNote:
-        return put if put.saved is None or self._vault.has(put.saved) else replace(put, saved=None)

@@ -22,7 +22,7 @@ from iel.workflow.tasks import Key, Scope, task_id
 
 TASKS_SHOWN = 16
 KINDS_SHOWN = 12
-COMMAND_WIDTH = 200
+COMMAND_WIDTH = 400
 
 
 class DryRun:

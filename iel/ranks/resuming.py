@@ -20,8 +20,9 @@ from iel.journal.renumber import Renumbering
 from iel.journal.reuse import Changes, Reuse
 from iel.journal.vault import Vault
 from iel.ranks.edits import Edits
+from iel.ranks.left_behind import LeftBehind
 from iel.ranks.relocation import relocate
-from iel.ranks.replaced import put_aside, stale_folders
+from iel.ranks.temp.remaking import Remaking
 from iel.schedule.coupling import Units
 from iel.schedule.patterns import named_tasks
 from iel.schedule.selection import Selection, part_for
@@ -83,18 +84,26 @@ class Resumption:
                 self._old_keys(kept - forced),
                 self._old_keys(forced),
             )
+            part = part_for(workflow, units, only, terms.selection.only) if only else None
+            remaking = Remaking(workflow, folder, past, numbers, units, edits.gone_temps, part)
             changes = Changes(
-                edits.change_in, edits.steady_modules(), self._asks_results, forced, kept, self._makers()
+                edits.change_in,
+                edits.steady_modules(),
+                self._asks_results,
+                forced,
+                kept,
+                self._makers(),
+                remaking,
             )
             reuse = Reuse(past, workflow.groups, units, numbers, changes, vault)
             self.carry: Carry = reuse.decide(terms.relaunch)
             if not terms.relaunch:
                 edits.refuse_doubts(reuse.kept)
             self.carry.others += edits.carried(reuse.kept)
-            if terms.selection.only:
-                self.carry.start.part = part_for(workflow, units, only, terms.selection.only)
+            self.carry.start.part = part
             if ledger := read_ledger(Reader(folder, skim=True).read(), by_task=True):
                 self.carry.others += carry_over(ledger.account(), reuse.kept, reuse.kept_step)
+        self._left = LeftBehind(workflow, folder, past, numbers, self.carry)
         launched.number, launched.reused = past.launched.number + 1, len(self.carry.done)
         launched.is_from_format_1 = past.launched.is_from_format_1
 
@@ -143,7 +152,7 @@ class Resumption:
                 f"The run has no fingerprint of some files of {count(trusted, 'finished task')}, so those "
                 "files are taken as they are now. A later change to them will be noticed."
             )
-        return notes
+        return notes + self._left.notes()
 
     def apply(self, run: Opened, relaunch: bool, undo: ExitStack) -> None:
         carry = self.carry
@@ -165,9 +174,7 @@ class Resumption:
             run.recorder.samples.clear()  # The model library has them already.
             self._restore_attempts(run)
             self._restore_tuples(run)
-        groups = self._past.launched.groups, self._workflow.groups
-        stale = stale_folders(self._folder, *groups, self._numbers, carry)
-        put_aside(self._folder, self._past.launched.number, stale, undo)
+        self._left.clear(undo)
 
     def _restore_attempts(self, run: Opened) -> None:
         carry = self.carry

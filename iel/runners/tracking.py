@@ -37,7 +37,9 @@ from iel.runners.task_files import (
     strings_in,
 )
 from iel.workflow import files
+from iel.workflow.commands import shown_command
 from iel.workflow.records import Call, Library, Module, Search, Workflow
+from iel.workflow.tasks import Scope
 from iel.workflow.template import fill, names_in
 
 QUICK_SECONDS = 0.04  # After a longer task, the next of its module tells what it read as it begins.
@@ -143,6 +145,16 @@ class Tracker:
         wrote = self._written(context, watch)
         self._add_imports(context, watch, loaded)
         outcome.wrote = self._entries(wrote, gives_up) or None
+        if outcome.wrote:
+            # A task that has failed may not ask for the results that its placeholders name.
+            scope = (
+                Scope(context.workflow, context.run_dir, context.key, context.given)
+                if outcome.error
+                else context
+            )
+            with suppress(*UNNAMEABLE):
+                outcome.host = os.uname().nodename
+                outcome.command = shown_command(scope).encode(errors="backslashreplace").decode()
         if context.rank:
             return
         read = self._entries(seen, gives_up)

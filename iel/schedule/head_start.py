@@ -1,10 +1,14 @@
 """What a resumed run's scheduler need not do again."""
 
+from collections.abc import Collection, Iterable
+
 from msgspec import Struct
 
 from iel.workflow.tasks import Key
 
 Place = tuple[int, int]  # A group, and one of its instances.
+Stage = tuple[int, int]  # An iteration, and a step of it.
+END: Stage = (2**31, 0)  # Past all of an instance's steps.
 
 
 class Head(Struct, frozen=True):
@@ -60,6 +64,21 @@ class HeadStart(Struct):
             return self.finished
         pairs = zip(self.finished, self.part.wanted, strict=True)
         return [bytearray(done or not runs for done, runs in zip(*pair, strict=True)) for pair in pairs]
+
+    def ends(self, group: int, instance: int) -> bool:
+        """Whether the instance has nothing left for a later launch, if this one's part of it succeeds."""
+        return (
+            self.part is None or self.part.completes(group, instance) or bool(self.finished[group][instance])
+        )
+
+    def take_back(self, tasks: Collection[Key], done: Iterable[Key]) -> None:
+        """These tasks, which were done, are to run again though what followed them is not."""
+        places = {(task.group, task.instance) for task in tasks}
+        self.ahead.update(key for key in (done if places else ()) if (key.group, key.instance) in places)
+        self.ahead.difference_update(tasks)
+        for group, instance in places:
+            self.finished[group][instance] = False
+            self.heads[group, instance] = Head()
 
     def is_over(self, place: tuple[int, int]) -> bool:
         return bool(self.finished[place[0]][place[1]]) or place in self.failed

@@ -84,6 +84,13 @@ class RunOut(Struct, frozen=True):
     error: str
 
 
+class Reached(Struct, frozen=True):
+    """Every step of an instance before this stage has succeeded for good."""
+
+    place: tuple[int, int]
+    stage: tuple[int, int]
+
+
 class Note(Struct, frozen=True):
     """Tell the user this."""
 
@@ -96,4 +103,6 @@ class Revive(Struct, frozen=True):
     task: Key
 
 
-Instruction = Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle | RunOut | Note
+Instruction = (
+    Revive | Start | Cancel | Skip | Drop | Admit | Succeeded | RoundEnded | Settle | RunOut | Reached | Note
+)

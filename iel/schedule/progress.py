@@ -10,9 +10,9 @@ from pathlib import Path
 from iel.schedule.bundles import ActiveInstances, can_bundle
 from iel.schedule.coupling import Units
 from iel.schedule.durations import Measured
-from iel.schedule.head_start import Head, HeadStart, Stop
+from iel.schedule.head_start import END, Head, HeadStart, Stop
 from iel.schedule.instance import Bundle, Crew, Instance, Ready
-from iel.schedule.instructions import Instruction, Revive, RoundEnded, Skip, Succeeded
+from iel.schedule.instructions import Instruction, Reached, Revive, RoundEnded, Skip, Succeeded
 from iel.schedule.joins import Joins
 from iel.schedule.kernels import KernelQueue, Stock
 from iel.schedule.lane import BATCH_TASKS, Lane
@@ -52,10 +52,12 @@ class Progress:
         self.unended = sum(group.each.size for group in groups)
         self.broken: list[Crew] = []  # Crews with a failure, whose other members must be stopped.
         self.lost_modules: set[str] = set()  # Those with a task that failed or was skipped.
+        self.tells_stages = False  # Whether it gives `Reached`.
         self._workflow = workflow
         self._out = out
         self._units = units
         part = head_start.part if head_start else None
+        self._start = head_start
         self._finished = head_start.passed_over() if head_start else None
         self._stops = part.stops if part else {}
         self._ahead = head_start.ahead if head_start else set()
@@ -216,6 +218,8 @@ class Progress:
         copies: Sequence[int] = range(
             fill_count(self._facts[instance.group][instance.step].step.copies, instance.values)
         )
+        if self.tells_stages and instance.crew is None:
+            self._out.append(Reached((instance.group, instance.number), (instance.iteration, instance.step)))
         if self._ahead:
             done |= {copy for copy in copies if instance.key(copy) in self._ahead}
         if done:
@@ -387,7 +391,7 @@ class Progress:
 
     def _end_many(self, position: int, numbers: list[int]) -> None:
         """These have succeeded."""
-        is_watched = position in self._throttle.leaders or self._private.are_used
+        is_watched = self.tells_stages or position in self._throttle.leaders or self._private.are_used
         if is_watched or not self._joins.end_many(position, len(numbers)):
             for number in numbers:
                 self._end(position, number, True)
@@ -409,5 +413,7 @@ class Progress:
         """Lets what waits for the instance go on."""
         self.unended -= 1
         self._joins.end(position, number, succeeded)
+        if self.tells_stages and succeeded and (self._start is None or self._start.ends(position, number)):
+            self._out.append(Reached((position, number), END))
         if succeeded and (prefix := self._private.freed_by(position, number)):
             self._out.append(Succeeded(prefix))

@@ -60,6 +60,10 @@ class Scheduler:
         self._withheld: dict[int, list[Grant]] = {}  # The GPUs and memory of stuck ranks.
         self._holders = Holders(self._offers.stirred)
 
+    def tell_stages(self) -> None:
+        """Give `Reached` from now on."""
+        self._progress.tells_stages = True
+
     @property
     def finished(self) -> bool:
         return not self._progress.unended

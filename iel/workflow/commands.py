@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from iel.workflow.records import Call, Command, Kernel, Library, Search, Shell
+from iel.workflow.references import Unfilled
 from iel.workflow.tasks import Scope
 from iel.workflow.template import Text, as_text, as_texts, fill, fill_text, fill_texts
+
+VALUE_WIDTH = 1000
 
 
 class _Shown:
@@ -22,7 +25,7 @@ class _Shown:
         ):
             try:
                 return scope[name]
-            except LookupError:
+            except (LookupError, Unfilled):
                 pass
         return f"{{{{{name}}}}}"
 
@@ -35,7 +38,9 @@ def shown_command(scope: Scope) -> str:
     elif isinstance(kind, Shell):
         text = "".join(_line(kind.line, names)).strip()
     elif isinstance(kind, Call | Library):
-        arguments = ", ".join(f"{name}={value!r}" for name, value in fill(kind.args, names).items())
+        arguments = ", ".join(
+            f"{name}={value!r:.{VALUE_WIDTH}}" for name, value in fill(kind.args, names).items()
+        )
         text = f"{fill_text(kind.target or module.name, names)}({arguments})"
     elif isinstance(kind, Kernel):
         text = f"kernel {fill_text(kind.target, names)}"
@@ -43,6 +48,8 @@ def shown_command(scope: Scope) -> str:
         text = f"pick the best trial of {kind.module}"
     else:
         text = f"one of {', '.join(kind.modules)}"
+    if module.wrap:
+        text = f"{shlex.join(text for word in module.wrap for text in fill_texts(word, names))} {text}"
     for sign, file in (("<", module.stdin), (">", module.stdout)):
         if file is not None:
             text += f" {sign} {shlex.quote(fill_text(file, names))}"

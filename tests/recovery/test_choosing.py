@@ -65,7 +65,11 @@ def test_only_force_and_keep_choose_what_runs(project):
     project.run(None, None, "--force", "make*1]", "--keep", "total")
     assert ran(project) == ["check1", "make1"]
 
-    project.run(None, None, "--set", "word=two", "--keep", "make[n=1]", "--keep", "make[n=3]")
+    project.run(
+        None, None, "--set", "word=two", "--keep", "make[n=1]", "--keep", "make[n=3]", "--only", "make"
+    )
+    assert dry_run(project, "--resume") == ({"check[n=2]": follows, "total": follows}, 5)
+    project.run(None, None, "--resume")
     assert ran(project) == ["check2", "make2", "total"]
     assert dry_run(project, "--resume") == ({}, 7)
 

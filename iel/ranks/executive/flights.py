@@ -77,6 +77,8 @@ class Flight(Struct, eq=False):
         }
         read = [file for part in self.parts for file in part.read or () if file.path not in latest]
         merged.read, merged.wrote = read or None, list(latest.values()) or None
+        for part in self.parts:
+            merged.command, merged.host = merged.command or part.command, merged.host or part.host
         causes = [(part.blameless, part.error) for part in self.parts if part.error is not None]
         if self.silent and self.interrupt:
             causes.append((self.interrupt.blameless, self.interrupt.reason))

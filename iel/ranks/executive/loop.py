@@ -28,6 +28,7 @@ from iel.workflow.clock import now as run_time
 
 if TYPE_CHECKING:
     from iel.ranks.dynamic.adapting import Adapting
+    from iel.ranks.temp.removal import TempRemover
 
 TICK_SECONDS = 0.05
 SURVEY_SECONDS = 1.0
@@ -78,7 +79,12 @@ class Executive:
             run, scheduler, flights, tuples, endings, requests, stopping, board.post.send, (clock, wall_clock)
         )
         self._searches, self._loans, self._adapting = dynamics.searches, dynamics.loans, dynamics.adapting
-        self.close = dynamics.close
+        self._temps: TempRemover | None = None
+        if any(output.temp for module in run.workflow.modules.values() for output in module.outputs):
+            from iel.ranks.temp import removal
+
+            self._temps = removal.TempRemover(run)
+            scheduler.tell_stages()
         self._survey = Survey(run.workflow, run.space.store, run.recorder)
         self._unplanned = 0  # Admitted tasks that the planner has yet to answer for.
         self._changed = True
@@ -114,6 +120,11 @@ class Executive:
         board.handlers.update({kind: partial(self._on_event, handler) for kind, handler in events.items()})
         if self._adapting is not None:  # A rule may set a limit before any task starts.
             self._adapting.look(clock(), stuck=False)
+
+    def close(self) -> None:
+        self._dynamics.close()
+        if self._temps is not None:
+            self._temps.close()
 
     @property
     def last_tick(self) -> float:
@@ -177,6 +188,8 @@ class Executive:
             self._stopping.halt(
                 f"{self._run.folder} cannot be written: {journal.error.strerror}. Make room on the disk"
             )
+        if self._temps is not None and self._temps.events and journal.error is None:
+            self._temps.hand_over()
         if not self._flights.all and (self._stopping.halted is not None or self._scheduler.finished):
             self._wind_up(now)
         for rank, message in outbox:
@@ -236,6 +249,8 @@ class Executive:
                     self._recorder.add(Settled(instances, iteration))
                 case do.RunOut(group, instance, iteration, error):
                     self._recorder.add(RanOut(group, instance, iteration, error))
+                case do.Reached() if self._temps is not None:
+                    self._temps.events.append(instruction)
                 case do.Note(text):
                     self._recorder.note(text)
                 case do.Admit():
@@ -300,6 +315,12 @@ class Executive:
             self._unread -= self._flights.lost
             self._flights.outbox += [(rank, m.LastReading()) for rank in self._unread]
         is_undone = self._adapting is None or self._adapting.wind_up(now)
+        if (
+            self._temps is not None
+            and not self._temps.is_idle(TICK_SECONDS)
+            and self._stopping.halted is None
+        ):
+            return
         if is_undone and (not self._unread or now >= self._last_call):
             self._finish()
 

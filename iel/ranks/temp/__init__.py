@@ -1,0 +1,1 @@
+"""`temp` outputs: which tasks need them, and their removal."""

@@ -1,0 +1,86 @@
+"""Finds the finished tasks that must run again, since a task that is to run needs their `temp` output."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from iel.journal.fingerprints import APPENDED, MADE, UNDECLARED, Fingerprints
+from iel.journal.kinship import Kinship
+from iel.journal.past import Past
+from iel.journal.renumber import Renumbering
+from iel.ranks.temp.needs import TempNeeds, Users
+from iel.schedule.coupling import Units
+from iel.schedule.head_start import END, Head, HeadStart, Part, Place, Stage
+from iel.workflow.records import Workflow
+from iel.workflow.tasks import Key
+
+
+class Remaking:
+    def __init__(
+        self,
+        workflow: Workflow,
+        run_dir: Path,
+        past: Past,
+        numbers: Renumbering,
+        units: Units,
+        gone: Mapping[Key, list[str]],
+        part: Part | None,
+    ) -> None:
+        """`gone` has the paths of the outputs that were removed, by the old key of their task."""
+        self._past, self._part, self._folder = past, part, f"{workflow.folder}/"
+        self._gone = {key: (old, sorted(paths)) for old, paths in gone.items() if (key := numbers.key(old))}
+        self._needs, self._prints = TempNeeds(workflow, run_dir), Fingerprints(run_dir, workflow.folder)
+        self._root = Kinship(past, numbers.key, units).root
+        self._users: dict[tuple[Key, str], Users] = {}
+        self._altered: dict[str, list[tuple[Key, str]]] = {}  # By file: which tasks changed it, and how.
+        for record in past.ended.values() if gone else ():
+            for file in (file for file in record.wrote or () if file.key in UNDECLARED):
+                self._altered.setdefault(file.path, []).append((record.task, file.key))
+
+    def __call__(
+        self, done: Collection[Key], remade: Collection[Key], start: HeadStart
+    ) -> Iterator[tuple[Key, str, bool]]:
+        """Each such task with its reason, and whether what followed it can stand.
+
+        It cannot if another task has altered a file of this one's, which would now be made afresh.
+        """
+        if not self._gone or (not remade and not any(0 in finished for finished in start.finished)):
+            return
+        again: Users = {}
+        for key in remade:
+            again.setdefault((key.group, key.instance), set()).add((key.iteration, key.step))
+        for key, (old, paths) in self._gone.items():
+            if key not in done or key in remade:
+                continue
+            wrote = [file.path for file in self._past.ended[old].wrote or ()]
+            for path in paths:
+                if (key, path) not in self._users:
+                    outputs = list(map(self._prints.located, wrote))
+                    self._users[key, path] = self._needs.users(self._root(key), path, outputs)
+                users = self._users[key, path].items()
+                if (
+                    any(self._is_to_run(place, stages, start, again) for place, stages in users)
+                    or self._root(key) not in done
+                ):
+                    reason = f"a task that is to run needs its temp output {path.removeprefix(self._folder)}"
+                    yield key, reason, not self._is_altered(old)
+                    break
+
+    def _is_altered(self, old: Key) -> bool:
+        """Whether another task has changed a lasting file of this one's, other than a shared log."""
+        return any(
+            task != old
+            for file in self._past.ended[old].wrote or ()
+            if file.key not in ("temp", APPENDED) and not (file.key == MADE and self._is_log(file.path))
+            for task, _ in self._altered.get(file.path, ())
+        )
+
+    def _is_log(self, path: str) -> bool:
+        return any(how == APPENDED for _, how in self._altered[path])
+
+    def _is_to_run(self, place: Place, stages: set[Stage], start: HeadStart, again: Users) -> bool:
+        if place in again and (END in stages or not stages.isdisjoint(again[place])):
+            return True
+        if start.is_over(place) or (self._part is not None and not self._part.wanted[place[0]][place[1]]):
+            return False
+        head = start.heads.get(place, Head())
+        return max(stages) >= (head.iteration, head.step)
