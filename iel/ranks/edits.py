@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from iel.journal.fingerprints import UNDECLARED, TaskFile
@@ -21,10 +22,10 @@ from iel.runners.task_files import CODE, DECLARED, UNNAMEABLE, read_now, redirec
 from iel.schedule.coupling import Units
 from iel.workflow import files
 from iel.workflow.errors import InputError, Problem, count
-from iel.workflow.records import Given, Search, Workflow
+from iel.workflow.records import Given, Group, Search, Workflow
 from iel.workflow.spelling import unspelt
 from iel.workflow.tasks import Key, Scope, own_values, task_id
-from iel.workflow.template import fill_count, names_in, parse
+from iel.workflow.template import as_text, fill_count, names_in, parse
 from iel.workflow.text import read_text
 
 # These say something by being left out. Any other part that a launch lacks was unknown to it.
@@ -34,6 +35,8 @@ ABSENT_IN_VERSION_1 = ("kind", "arguments", "function", "called file", "pruning"
 SIGNS = {"size": rb"Comm_size|Get_size|COMM_WORLD|(PMI|WORLD)_SIZE", "threads": rb"_NUM_THREADS"}
 MOST_SEARCHED_BYTES = 2**26
 DOUBTS_SHOWN = 5
+
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
 class Edits:
@@ -68,6 +71,9 @@ class Edits:
         groups = workflow.groups
         self._numbers = cache(lambda: Renumbering(past.launched.groups, groups, Units(groups)))
         self._same_groups = tuple(past.launched.groups) == tuple(groups)
+        # Equality takes 1, 1.0 and true for one value.
+        spelt = {group.name: _spelt(group) for group in past.launched.groups}
+        self._respelt = {group.name for group in groups if spelt.get(group.name) != _spelt(group)}
         self._names_in, self._is_uniform = cache(_names_in_template), cache(self._has_same_files)
         self._files = edits = FileEdits(past, workflow, folder, kept, self._remains, self._named_by)
         self.fingerprints = edits.prints
@@ -138,6 +144,8 @@ class Edits:
         kinds = ((module.kind, self._changes[name]) for name, module in modules.items())
         unsteady |= {kind.module for kind, change in kinds if change and isinstance(kind, Search)}
         unsteady |= {name for name, module in modules.items() if module.templates and self._changed_params}
+        respelt = (group for group in self._workflow.groups if group.name in self._respelt)
+        unsteady |= {step.module for group in respelt for step in group.steps}
         return {name for name, change in self._changes.items() if change is None} - unsteady
 
     def change_in(self, old: Key, key: Key) -> str | None:
@@ -163,6 +171,10 @@ class Edits:
             module = variant
         if change := self._changes[module] or self._files.changes.get(old):
             return change
+        if self._workflow.groups[key.group].name in self._respelt and (
+            change := self._change_in_types(old, key, module)
+        ):
+            return change
         if self._past.seen and (module, "copies") in self._past.seen:
             before_and_now = ((self._past.launched.groups, old), (self._workflow.groups, key))
             counts = {
@@ -177,6 +189,18 @@ class Edits:
         if digest and digests_v1.task_digest(scope := self._scope(old, key)) not in (None, digest):
             names = ", ".join(self.fingerprints.stored(file.path) for file in files.reads(scope)[:3])
             return f"one of its files has changed, or a parameter in one ({names})"
+        return None
+
+    def _change_in_types(self, old: Key, key: Key, module: str) -> str | None:
+        """An instance is found by its number, but a function can tell 1 from 1.0."""
+        before = own_values(self._past.launched.groups, old)
+        for name, value in own_values(self._workflow.groups, key).items():
+            was, now = unspelt(before.get(name)), unspelt(value)
+            if type(now) in (int, float, bool, list, dict) and _encode(was) != _encode(now):
+                with suppress(ValueError):  # A driver's arrays have no plain equality.
+                    is_text = self._workflow.modules[module].is_program
+                    if was == now and not (is_text and as_text(before[name]) == as_text(value)):
+                        return f'its "{name}" was {as_text(was)}, and is now {as_text(now)}'
         return None
 
     def _change_in_templates(self, old: Key, key: Key) -> str | None:
@@ -268,6 +292,10 @@ class Edits:
     def unchecked(self, reused: Collection[Key]) -> int:
         """How many of these tasks have files of which the past had no fingerprint."""
         return sum(key in reused for key in self._unchecked)
+
+
+def _spelt(group: Group) -> bytes:
+    return _encode([group.each, *(step.space for step in group.steps if not step.sampled)])
 
 
 def _names_in_template(path: str) -> set[str] | None:

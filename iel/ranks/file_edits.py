@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
@@ -18,6 +19,8 @@ from iel.journal.fingerprints import (
     MADE,
     REWRITTEN,
     RUN_DIR,
+    SHARED_BYTES,
+    SMALL_BYTES,
     UNDECLARED,
     Fingerprint,
     Fingerprints,
@@ -86,8 +89,12 @@ class FileEdits:
         records = [record for record in past.ended.values() if record.read or record.wrote]
         records = self._with_changed_common(records)
         self._history = FileHistory(past, records, remains)
-        self._readers = {(past.module_of(one.task), file.path) for one in records for file in one.read or ()}
-        self._readers |= {(module, file.path) for module, files in self.common.items() for file in files}
+        self._readers = Counter(
+            (past.module_of(one.task), file.path) for one in records for file in one.read or ()
+        )
+        self._readers.update((module, file.path) for module, files in self.common.items() for file in files)
+        self._counts = Counter(past.module_of(record.task) for record in records)
+        self._is_odd = cache(self._may_be_edit)
         self._last_end = cache(lambda: max(record.end or 0.0 for record in past.ended.values()))
         for record in records:
             if record.task not in past.tried or record.state == "done" or record.task not in past.began:
@@ -116,7 +123,9 @@ class FileEdits:
             return records
         for record in past.ended.values():
             if record.ranks and (files := moved.get(past.module_of(record.task), [])):
-                record.read = [*files, *(record.read or ())]
+                own = {file.path for file in record.wrote or ()}  # Its other ranks may have written them.
+                read = (file for file in files if file.key in CODE or file.path not in own)
+                record.read = [*read, *(record.read or ())]
         return [record for record in past.ended.values() if record.read or record.wrote]
 
     def _find(self, stored: str) -> str:
@@ -133,7 +142,7 @@ class FileEdits:
     def _renewed(self, file: TaskFile) -> TaskFile:
         """A large file that was only touched is so not read again."""
         found, path = file.found, self._locate(file.path)
-        if not os.path.isabs(file.path) and found and 0 <= found.size < 2**16:
+        if not os.path.isabs(file.path) and found and 0 <= found.size <= SMALL_BYTES:
             return file
         is_same = found and found.hash and (now := self.prints.look(path, found)) and now.stamp == found.stamp
         return file if is_same else self._as_now(file)
@@ -160,7 +169,7 @@ class FileEdits:
         return list(map(self.prints.stored, known))
 
     def _with_new_members(self, files: list[TaskFile], others: list[TaskFile]) -> list[TaskFile]:
-        new = [TaskFile(path, file.key, None) for file in files for path in self._members(file)]
+        new = [TaskFile(path, file.key, None) for file in _lists(files) for path in self._members(file)]
         known = {file.path: file.found for file in (*files, *others)} if new else {}
         if not (new := [file for file in dict.fromkeys(new) if file.path not in known]):
             return files
@@ -185,7 +194,7 @@ class FileEdits:
 
     def _judge_written(self, record: Ended, file: TaskFile) -> TaskFile:
         task, path = record.task, self._locate(file.path)
-        if file.key in (REWRITTEN, APPENDED) and self._may_be_edit(task, file.path):
+        if file.key in (REWRITTEN, APPENDED) and self._is_odd(self._past.module_of(task), file.path):
             if task in self._kept:
                 return replace(file, key=MADE)
             self.doubts.setdefault(task, f"{self._shown(file)} changed while it ran")
@@ -197,10 +206,13 @@ class FileEdits:
             return file
         return self._settle(record, file, self._author_of_output)
 
-    def _may_be_edit(self, task: Key, path: str) -> bool:
-        """Whether other tasks of its module merely read this file of the user's."""
-        is_read = (self._past.module_of(task), path) in self._readers
-        return is_read and not self._history.is_made(path) and not path.startswith(RUN_DIR)
+    def _may_be_edit(self, module: str, path: str) -> bool:
+        """Whether a file that the module's tasks have in common changed under some, and only there."""
+        if not self._readers[module, path] or self._history.is_made(path) or path.startswith(RUN_DIR):
+            return False
+        writers = Counter(self._past.module_of(write.task) for write in self._history.writes(path))
+        is_common = self._readers[module, path] + writers[module] >= min(3, self._counts[module])
+        return module in writers and is_common and all(self._readers[other, path] for other in writers)
 
     def _settle(
         self, record: Ended, file: TaskFile, author_of: Callable[[Ended, TaskFile], Author]
@@ -241,13 +253,9 @@ class FileEdits:
         is_gone, during = not os.path.exists(self._locate(file.path)), self._changed_during(file, start)
         is_made = history.is_made(file.path) or file.path.startswith(RUN_DIR)
         if self._was_left_by_task(file, start):
-            writers = (
-                write.task for write in history.writes(file.path) if write.file.key in (REWRITTEN, APPENDED)
-            )
-            module = self._past.module_of(record.task)
-            is_odd = not is_made and any(self._past.module_of(task) == module for task in writers)
+            is_odd = self._is_odd(self._past.module_of(record.task), file.path)
             return Author.TASKS if not is_odd else Author.USER if key in CODE else Author.UNKNOWN
-        if is_gone and (is_made or key == ADOPTED):
+        if is_gone and (is_made or key == ADOPTED or history.writes(file.path)):
             return Author.TASKS
         if named := self._unfinished().get(file.path):  # A kill may have come between a write and its line.
             if named[0] or (is_made and self._may_postdate_journal(during)):
@@ -255,6 +263,9 @@ class FileEdits:
             is_unknown = self._may_postdate_journal(during) and key not in CODE
             if is_unknown and any((module, file.path) not in self._readers for module in named[1]):
                 return Author.UNKNOWN
+        found, now = file.found, glance(self._locate(file.path))
+        if found and now and not found.hash and found.size == now.size > SHARED_BYTES and not during:
+            return Author.UNKNOWN  # The task was stopped before the file had been read.
         if key in CODE:
             return Author.TASKS if is_made and during else Author.USER
         if (is_made and during) or (history.is_renewed(file.path) and self._may_postdate_journal(during)):
@@ -335,3 +346,8 @@ class FileEdits:
         for file in (*files, *self.common.get(self._past.module_of(task), ())):
             if file.key == "templates":
                 yield self._locate(file.path)
+
+
+def _lists(files: list[TaskFile]) -> list[TaskFile]:
+    """Those that may be folders or globs."""
+    return [file for file in files if file.found is None or file.found.size == FOLDER]

@@ -21,6 +21,7 @@ CODE = frozenset({"call", "import", "script", "program", "library", "kernel", "b
 DECLARED = CODE | {"reads", "inputs", "stdin", "reference"}
 INTERPRETER = r"(?<![\w.-])(python[\d.]*|(ba|da|z)?sh|Rscript|julia|perl|ruby|node|awk -f|source|\.)"
 FILE_LIKE = re.compile(r"/[^/\s]*(\.[A-Za-z]\w*|[*?\]][^/\s]*)$")
+MOST_SCRIPT_LETTERS = 2**16
 UNNAMEABLE = (LookupError, ValueError, OSError, InputError)  # The task then fails, and says why.
 
 Seen = dict[str, tuple[str, Fingerprint | None]]  # By path, its key and what was found.
@@ -40,6 +41,12 @@ def named_for(scope: Scope, known: Mapping[str, str]) -> dict[str, str]:
         else:
             is_run = re.search(rf"{INTERPRETER}\s+(-\S+\s+)*\S*(?<![\w.-]){name}(?![\w.])", line)
             named[path] = "script" if is_run and not _is_also_a_word(name, line) else key
+    scripts = [path for path, key in named.items() if key in ("script", "program")]
+    for script in scripts:  # The list grows.
+        for run, path in _run_by(script, scope.cwd):
+            if path not in named:
+                named[path], line = "script", f"{line}\n{run}"
+                scripts.append(path)
     named |= {file.path: file.key for file in (*_globs(scope), *files.reads(scope))}
     if isinstance(kind := scope.module.kind, Kernel):
         from iel.devices.source import load_source
@@ -122,6 +129,17 @@ def _is_also_a_word(name: str, line: str) -> bool:
     """Whether the line has this name anywhere but where it is run."""
     before = re.findall(rf"(\S*)[ \t]*(?:(?<=\s)|^)\S*?(?<![\w.-]){name}(?![\w.])", line, re.MULTILINE)
     return len(before) > 1 and any(word in ("-o", ">", ">>", "tee") or "." in word[1:] for word in before)
+
+
+def _run_by(script: str, cwd: str) -> Iterable[tuple[str, str]]:
+    """Each plain call of another script in a shell script, with that one's path."""
+    if script.endswith(".sh") or re.match(rb"#!.*sh\b", _first_line(script)):
+        with suppress(OSError), open(script, errors="replace") as file:
+            text = re.sub(r"(?m)^\s*#.*", "", file.read(MOST_SCRIPT_LETTERS))
+            for run in re.finditer(rf"{INTERPRETER}[ \t]+(-\S+[ \t]+)*(?P<name>[\w./-]+)", text):
+                path, name = located(cwd, run["name"]), re.escape(os.path.basename(run["name"]))
+                if path.startswith(cwd + os.sep) and os.path.isfile(path) and not _is_also_a_word(name, text):
+                    yield run[0], path
 
 
 def _globs(scope: Scope) -> Iterable[File]:

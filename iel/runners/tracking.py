@@ -55,6 +55,7 @@ class Usual(Struct):
     loads: int = -1  # `Sources.loads` when that was last brought up to date.
     imported: dict[str, None] = {}  # The files that they were seen to import.
     asked: set[str] = set()  # The same as `Sources` spells them, with those that do not count.
+    absent: list[str] | None = None  # Set if its tasks all have the same words, and these name no files.
     is_quick: bool = False
 
 
@@ -81,15 +82,19 @@ class Tracker:
         self._folder = os.path.join(workflow.folder, "")
         self._sources, self._tell, self._is_interrupted = sources, tell, is_interrupted
         self._usual: dict[str, Usual] = {}
+        self._uniform: dict[str, bool] = {}
 
     def begin(self, context: Context, outcome: Ended) -> Watch | None:
         """None if the task names no files but the code that its module's earlier tasks had."""
         module = context.module
         if (usual := self._usual.get(module.name)) is None:
             usual = self._usual[module.name] = _usual_for(module)
-        is_known = usual.loads == self._sources.loads or context.rank
-        if usual.is_simple and is_known and not self._has_names(context, usual):
-            return None
+        if (usual.loads == self._sources.loads or context.rank) and not context.attempt.isolate:
+            if usual.absent is not None and context.given is None:
+                if not usual.absent or not any(os.access(path, os.F_OK) for path in usual.absent):
+                    return None
+            elif usual.is_simple and not self._has_names(context, usual):
+                return None
         if context.rank and not isinstance(module.kind, Call | Library):
             return None
         watch = self._watch(context, usual)
@@ -102,8 +107,6 @@ class Tracker:
         return watch
 
     def _has_names(self, context: Context, usual: Usual) -> bool:
-        if context.attempt.isolate:
-            return True
         texts = strings_in(context.values)
         if usual.arguments:
             try:
@@ -167,7 +170,17 @@ class Tracker:
         outcome.read = [file for file in read if file not in known] or None
         # The next task may name no files, and must then not be taken to have read this one's.
         usual.loads = sources.loads if all(file.key in CODE for file in shared) else -1
+        is_nameless = usual.loads >= 0 and not (outcome.read or wrote or watch.redirected)
+        has_no_code = not shared and context.module.is_program and not files.names_files(context.module)
+        usual.absent = None
+        if is_nameless and (usual.is_simple or has_no_code) and self._is_uniform(context):
+            usual.absent = [path for path, (_, found) in seen.items() if found is None]
         usual.is_quick = (outcome.end or 0.0) - (outcome.start or 0.0) < QUICK_SECONDS
+
+    def _is_uniform(self, context: Context) -> bool:
+        if context.given is None and (name := context.module.name) not in self._uniform:
+            self._uniform[name] = files.is_same_for_all(context.workflow, context.module)
+        return context.given is None and self._uniform[context.module.name]
 
     def _share(self, context: Context, outcome: Ended, usual: Usual, read: list[TaskFile]) -> None:
         if read or usual.read:

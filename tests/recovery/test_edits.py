@@ -8,10 +8,10 @@ from tests.recovery.steps import edit, kill_when_held, open_gate, results, start
 from tests.running import finish
 
 
-def resume(project, *words, **options):
+def resume(project, *words):
     """Resumes the run, and gives the ids of the tasks that ran, and what it said."""
     before = project.tasks()
-    said = project.run(None, None, "--resume", *words, ranks=2, **options).stderr
+    said = project.run(None, None, "--resume", *words).stderr
     after = project.tasks().items()
     return sorted(name for name, task in after if task["end"] != before.get(name, {}).get("end")), said
 
@@ -41,6 +41,7 @@ params: {dt: 1, other: 1}
 modules:
   script: {command: python tools/model.py}
   program: {command: ./solve.sh}
+  outer: {command: bash outer.sh}
   deck: {command: cat, stdin: deck.txt}
   linked: {shell: cat link.txt}
   row: {call: m.py:read, each: {path: [a.txt, b.txt]}}
@@ -54,6 +55,8 @@ modules:
   large: {shell: "wc -c large.bin", stdout: copy.bin}
   sized: {call: m.py:size, size: 1}
   plain: {call: m.py:plain, size: 1}
+  typed: {call: m.py:shown, each: {x: [1, 3]}}
+  flag: {command: [echo, "{{x}}"], each: {x: [0]}}
   peek: {call: m.py:peek, depends: [plain]}
 """
 READING = """
@@ -64,6 +67,9 @@ def read(path):
 
 def size():
     return iel.comm().size
+
+def shown(x):
+    return repr(x)
 
 def plain():
     pass
@@ -89,6 +95,7 @@ def test_an_edit_of_any_file_that_a_task_read_runs_just_that_task_again(project)
     write(project, dict.fromkeys(["b.txt", "one.txt", "parts/a.txt", "parts/a.dat"], "1") | {"two.txt": "2"})
     project.write("tools/model.py", "import factor, json\nprint(json.dumps({'k': factor.K}))\n")
     project.write("late.py", "def f(): return __import__('plug' + 'in').K\n")
+    project.write("outer.sh", "python tools/model.py\n")
     project.write("deck.in", "{{dt}}\n")
     (project.folder / "solve.sh").chmod(0o755)
     (project.folder / "link.txt").symlink_to("one.txt")
@@ -107,8 +114,13 @@ def test_an_edit_of_any_file_that_a_task_read_runs_just_that_task_again(project)
     (project.folder / "link.txt").symlink_to("two.txt")
     write(project, {"parts/b.txt": "2", "parts/b.dat": "2"})
     edit(project, "workflow.yaml", "size: 1", "size: 2")
+    edit(project, "workflow.yaml", "[1, 3]", "[1, 3.0]")
+    edit(project, "workflow.yaml", "[0]", "[false]")
     assert would_run(project) == {
+        "flag[x=false]": 'its "x" was 0, and is now false',
+        "typed[x=3]": 'its "x" was 3, and is now 3.0',
         "script": "its imported file tools/factor.py has changed",
+        "outer": "its imported file tools/factor.py has changed",
         "program": "its program solve.sh has changed",
         "deck": "its stdin file deck.txt has changed",
         "linked": "its file link.txt has changed",
@@ -141,19 +153,22 @@ modules:
   tidy: {shell: "rm -r scratch"}
   use: {shell: cat state.txt}
   advance: {call: m.py:advance}
-  save: {call: m.py:save, args: {path: saved.txt}}
+  save: {call: m.py:save, args: {path: saved.txt}, size: 2}
   many:
     shell: mkdir -p {{outputs.all}}; cd {{outputs.all}}; seq {{n}} | xargs touch
     outputs: {all: "of{{n}}"}
 """
 WRITING = """
+import time
 import iel
 
 def advance():
     open("state.txt", "w").write(str(iel.task().iteration + 1))
 
 def save(path):
-    open(path, "w").write("new")
+    if iel.comm().rank:
+        time.sleep(0.1)
+        open(path, "w").write("new")
 """
 
 
