@@ -7,7 +7,7 @@ from typing import get_args
 from iel.cli.output import add_json_flag, print_json
 from iel.cli.settings import add_set_flag, overrides
 from iel.formats.workflow.sweeps import read_rows
-from iel.journal.folder import find_run
+from iel.journal.folder import find_run, keep_private
 from iel.operations.add import add, wait_for
 from iel.workflow.errors import Exit
 from iel.workflow.records import Priority
@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     folder, values = find_run(options.dir), overrides(options)
     points = [values | row for row in read_rows(options.each)] if options.each else [values]
+    keep_private(folder, [options.each] if options.each else [])
     ids = add(folder, options.module, points, options.priority)
     if not options.wait:
         print_json({"tasks": [{"id": name} for name in ids]}) if options.json else print(*ids, sep="\n")

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +24,10 @@ class _Header(msgspec.Struct):
 def default_folder() -> Path:
     if given := os.environ.get("IEL_MODELS"):
         return Path(given).expanduser()
+    return _own_folder()
+
+
+def _own_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("iel") / "models"
@@ -34,6 +39,9 @@ def write(path: Path, body: object) -> None:
     draft = path.with_name(f".{os.urandom(16).hex()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_relative_to(own := _own_folder()):  # It learns from private workflows and tables too.
+            with suppress(OSError):
+                own.chmod(0o700)
         try:
             with draft.open("xb") as file:
                 file.write(

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from bisect import bisect_left
 from itertools import count
 from pathlib import Path
 
@@ -41,11 +42,17 @@ def move_to(path: Path, run_dir: Path, base: Path, shelf: str) -> Path:
 
 def put_aside(path: Path, run_dir: Path, base: Path) -> Path:
     """Move a file, link or folder out of the way, over nothing that went before it. Returns its new path."""
-    for number in count(1):
-        shelf = "files" if number == 1 else f"files-{number}"
-        if all(map(_is_free, places(path, run_dir, base, shelf))):
-            break
-    return move_to(path, run_dir, base, shelf)
+
+    def has_room(number: int) -> bool:
+        return all(map(_is_free, places(path, run_dir, base, _shelf(number))))
+
+    # A loop may put one name aside thousands of times.
+    most = next(filter(has_room, (2**power for power in count())))
+    return move_to(path, run_dir, base, _shelf(bisect_left(range(most), True, most // 2 + 1, key=has_room)))
+
+
+def _shelf(number: int) -> str:
+    return "files" if number == 1 else f"files-{number}"
 
 
 def _is_free(place: Path) -> bool:

@@ -32,7 +32,7 @@ class Journal:
         try:
             log_path(run_dir, 0).parent.mkdir(exist_ok=True)
             self._file = os.open(self._draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o666)
-            restrict(self._draft, sources)
+            restrict(self._draft, [*sources, journal_path(run_dir)])
             keep_private(run_dir, sources)
         except OSError as error:
             raise cannot_write(run_dir, error) from None

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from iel.cost.store import MAX_ROWS, MAX_ROWS_PER_PAIR
 from iel.formats.table import Cell, Table, read_table
 from iel.formats.table_cells import MISSING, looks_numeric
 from iel.workflow.errors import InputError, Problem, count, suggest
+from iel.workflow.privacy import restrict
 
 MAX_FEATURES = 200
 MAX_PROBLEMS = 20
@@ -46,12 +48,16 @@ def fit(path: Path, folder: Path | None) -> Fitted:
     rows = sheet.measurements()
     library = Library(folder)
     held = Counter(map(_identity, library.measurements()))
-    new = []
+    new, is_empty = [], not held
     for row in rows:
         held[identity := _identity(row)] -= 1
         if held[identity] < 0:
             new.append(row)
     library.add(new)
+    if is_empty:  # One that has measurements already may be shared.
+        with suppress(OSError):
+            library.folder.mkdir(parents=True, exist_ok=True)
+        restrict(library.folder, [path])
     library.save()  # A folder that cannot be written is refused before the slow part.
     models = library.fit()
     library.save()

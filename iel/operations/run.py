@@ -140,6 +140,8 @@ def run_as_rank(
         for warning in checked.warnings if report != "none" else ():
             print(f"warning: {warning}", file=sys.stderr)
         workflow = checked.runnable(functions)
+        if workflow.file is None and (driver := getattr(sys.modules["__main__"], "__file__", None)):
+            workflow = replace(workflow, sources=(*workflow.sources, Path(driver).absolute()))
         if not request.resume:
             request.check_patterns(workflow)
         terms = Terms(

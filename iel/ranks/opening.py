@@ -14,6 +14,7 @@ from iel.journal.folder import holds_a_run, journal_path, log_path, stop_path
 from iel.journal.holder import Hold
 from iel.journal.late import Late
 from iel.journal.records import VERSION, Launched
+from iel.journal.replaced import put_aside
 from iel.journal.unfinished import sweep
 from iel.journal.vault import Vault
 from iel.journal.writer import Journal
@@ -159,6 +160,8 @@ def open_run(
             if terms.selection.flags() and not resumption
             else None
         )
+        if resumption is None and stop_path(folder).is_file() and stop_path(folder).stat().st_size:
+            put_aside(stop_path(folder), folder, folder)  # No run has been here, so it is the user's.
         if not terms.relaunch:
             stop_path(folder).unlink(missing_ok=True)
         journal = Journal(folder, workflow.sources)

@@ -20,6 +20,7 @@ from iel.runners.world import World
 from iel.transport.messages import Assign
 from iel.workflow.environment import fill_environment
 from iel.workflow.records import Call, Kernel, Library, Module, Search, Workflow
+from iel.workflow.tasks import search_of
 from iel.workflow.template import fill
 
 if TYPE_CHECKING:
@@ -108,7 +109,8 @@ class Runners:
         isolate = bool(context.attempt.isolate or (module.isolate and fill(module.isolate, context)))
         if module.is_program or (isolate and isinstance(kind, Call | Library)):
             self._surroundings.process.hide_libraries()
-        if not _writes_files(module):
+        search = search_of(context) if module.is_program else None
+        if not _writes_files(module) and (search is None or search.scores is None):
             if module.name not in self._bare:
                 _prepare(context, module, shared, None)
             self._run_kind(context, order, outcome, isolate)

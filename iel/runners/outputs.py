@@ -15,6 +15,7 @@ from iel.runners.failure import TaskError
 from iel.runners.files import check_inputs, link, working_directory, write_template
 from iel.runners.overwrites import check_overwrite, is_named
 from iel.runners.ownership import Owner, Target
+from iel.runners.scores import scores_file
 from iel.workflow.files import File, writes
 
 INSIDE = "Name something inside it."
@@ -34,7 +35,7 @@ class TaskFiles:
         context = self._context
         try:
             context.run_dir.stat()  # One that has been moved must not be made anew.
-            files = _each_once(writes(context))
+            files = _each_once([*writes(context), *scores_file(context)])
             check_inputs(context)
             for file in files:
                 if file.source is not None:
@@ -65,7 +66,7 @@ class TaskFiles:
     def _goes_on(self, target: Target) -> bool:
         """Whether this attempt continues the file that the one before began."""
         attempt = self._context.attempt
-        if attempt.restart and self._context.module.restart:
+        if attempt.restart and self._context.module.restart and target.file.key != "scores":
             return True
         return attempt.checkpoint is not None and target.file.key == "outputs"
 

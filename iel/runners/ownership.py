@@ -130,11 +130,12 @@ class Target:
 
     @property
     def is_own(self) -> bool:
-        """Whether what is there now is as a task of this module left it, in any run."""
-        last = self._last
-        if self.is_in_task_dir or last is None:
+        """Whether what is there now is an old result of this module, and so not meant as its input."""
+        last, claims = self._last, self._claims
+        if self.is_in_task_dir or last is None or claims is None or last.module != self.context.module.name:
             return self.is_in_task_dir
-        return last.module == self.context.module.name and last.stamp == stamp_of(str(self.path))
+        is_resumed = claims.located(last.run) == self.context.run_dir and last.task == self.context.key
+        return last.key == "outputs" or is_resumed or last.stamp == stamp_of(str(self.path))
 
     @property
     def is_from_other_run(self) -> bool:
@@ -153,7 +154,8 @@ class Target:
                 self.path.rmdir()
                 return None
         is_known = last is not None and last.stamp == stamp
-        if last is not None and last.launch == self._owner.launch and self.is_own and not self.path.is_dir():
+        is_this_jobs = last is not None and last.launch == self._owner.launch
+        if is_known and is_this_jobs and self.is_own and not self.path.is_dir():
             self.path.unlink()
             return None
         is_first = not (run_dir / REPLACED / "files").exists()
@@ -164,7 +166,7 @@ class Target:
             if self._owner.notes < NOTES_SHOWN:
                 self._owner.notes += 1
                 self._note(text)
-        elif is_first and last is not None and last.launch != self._owner.launch:
+        elif is_first and is_known and not is_this_jobs:
             self._note(f"Files of an earlier run that are in the way go to {run_dir / REPLACED}.")
         return place
 

@@ -10,6 +10,7 @@ from iel.journal.replaced import put_aside
 from iel.runners.failure import TaskError
 from iel.runners.relay import given_result
 from iel.workflow.errors import InputError
+from iel.workflow.files import File, located
 from iel.workflow.tasks import search_of, task_dir
 from iel.workflow.template import fill_text
 from iel.workflow.text import read_text
@@ -18,17 +19,25 @@ USUAL_FILE = "scores.json"  # In the task's folder.
 MOST_BYTES = 2**20
 
 
+def scores_file(context: Context) -> list[File]:
+    """The file that the search's `scores` names, if the task is a command and a trial."""
+    search = search_of(context)
+    if search is None or search.scores is None or not context.module.is_program:
+        return []
+    return [File("scores", located(context.cwd, fill_text(search.scores, context)))]
+
+
 class Scores:
     def __init__(self, context: Context) -> None:
         """Make it in the task's `cwd`, before the command starts."""
         search = search_of(context)
         assert search is not None
         self._context, self._is_named = context, search.scores is not None
-        if search.scores is None:
-            self._file = task_dir(context.run_dir, context.workflow.groups, context.key) / USUAL_FILE
-        else:
-            self._file = Path(os.path.abspath(fill_text(search.scores, context)))
-        if os.path.isfile(self._file):  # An earlier attempt or run left it, or it is the user's.
+        if search.scores is not None:
+            self._file = Path(fill_text(search.scores, context)).absolute()
+            return
+        self._file = task_dir(context.run_dir, context.workflow.groups, context.key) / USUAL_FILE
+        if os.path.isfile(self._file):  # An earlier attempt left it. A named file has been cleared away.
             put_aside(self._file, context.run_dir, context.workflow.folder)
 
     def read(self, last_line: str) -> object:

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from iel.cli.main import main
+from iel.journal.replaced import put_aside
 from iel.workflow.privacy import withheld
 
 GRAPH = {"devices": [{"name": "cpu"}], "tasks": [{"id": "a", "seconds": 1}]}
@@ -67,7 +68,7 @@ def test_edits_of_a_batch_script_outlive_a_second_submission(project, capsys):
 
 def test_a_run_in_the_users_folder_keeps_the_files_there_and_a_private_table_private(project):
     project.write("rows.csv", "token\nhunter2\n").chmod(0o600)
-    for name in ("run/aim.csv", "run/report.html", "scores.json"):
+    for name in ("run/aim.csv", "run/report.html", "run/stop", "scores.json"):
         project.write(name, "by hand")
     project.run(
         """
@@ -81,8 +82,15 @@ def test_a_run_in_the_users_folder_keeps_the_files_there_and_a_private_table_pri
     assert main(["report", "run"]) == 0
     assert readable_by_others(project.run_dir, "hunter2") == []
     assert project.run_dir.stat().st_mode & 0o005, "the folder is the user's"
-    for name in ("aim.csv", "report.html", "scores.json"):
+    for name in ("aim.csv", "report.html", "stop", "scores.json"):
         assert (project.run_dir / "replaced/files" / name).read_text() == "by hand"
+
+
+def test_a_name_that_is_put_aside_again_and_again_loses_no_version(project):
+    project.run_dir.mkdir()
+    places = [put_aside(project.write("a", str(n)), project.run_dir, project.folder) for n in range(7)]
+    assert [place.read_text() for place in places] == list("0123456")
+    assert places[-1] == project.run_dir / "replaced/files-7/a"
 
 
 def test_a_file_is_as_private_as_its_group_and_the_folders_that_guard_it(project):

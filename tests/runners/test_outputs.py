@@ -95,10 +95,11 @@ def test_no_file_of_the_users_is_written_over_and_a_second_run_simply_works(proj
           sorted: {shell: "sort {{f}} > {{outputs.o}}", outputs: {o: sorted}}
           edited: {shell: "sed -i s/e/E/ {{f}}", outputs: {o: edited}}
           linked: {command: echo, inputs: [data], cwd: "{{task_dir}}", stdout: "{{f}}"}
+          indexed: {shell: "echo new > bam; wc bam", outputs: {o: bam}}
           link: {command: echo new, stdout: link}
           named: {command: echo own, stdout: own}
           over: {command: cat deck, templates: {deck: secret.in}, stdout: notes}
-        groups: {main: {}, link: {}, named: {}, over: {}}
+        groups: {main: {}, indexed: {}, link: {}, named: {}, over: {}}
     """
     code = """
         import iel
@@ -115,9 +116,11 @@ def test_no_file_of_the_users_is_written_over_and_a_second_run_simply_works(proj
     assert texts(project.run_dir / "replaced/files", "notes", "deck") == ["notes", "deck"]
     assert "notes was in the way" in done.stdout + done.stderr
     assert not (project.folder / "deck").stat().st_mode & 0o077
+    project.write("bam", "edited")
     project.run_dir = project.folder / "second"
     done = project.run()
     assert "notes was in the way" not in done.stdout + done.stderr
+    assert texts(project.folder, "bam", "second/replaced/files/bam") == ["new\n", "edited"]
     assert texts(project.folder, "own") == texts(project.run_dir, "replaced/files/own") == ["own\n"]
 
 
