@@ -12,7 +12,7 @@ from iel.journal.fingerprints import FOLDER, REMOVED, Fingerprints, TaskFile, is
 from iel.journal.folder import find_run, journal_path, newest_runs
 from iel.journal.past import Past, read_past
 from iel.journal.reader import Reader
-from iel.journal.records import Ended
+from iel.journal.records import Ended, Launched
 from iel.workflow.errors import InputError, Problem
 from iel.workflow.tasks import task_id
 
@@ -48,8 +48,7 @@ class Provenance:
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir.resolve()
         self._last = launched = Reader(run_dir).launched()
-        file = launched and launched.file
-        self._prints = Fingerprints(self.run_dir, Path(file).parent if file else Path.cwd())
+        self._prints = Fingerprints(self.run_dir, _workflow_folder(launched, self.run_dir))
         self._writes = cache(self._read)
         self._real = cache(os.path.realpath)
 
@@ -162,6 +161,15 @@ class Provenance:
             record.state != "done",
             self._last is not None and past.launched.number == self._last.number,
         )
+
+
+def _workflow_folder(launched: Launched | None, run_dir: Path) -> Path:
+    """The project may have moved since the launch, with its run folder or without."""
+    if launched is None or launched.file is None:
+        return Path.cwd()
+    along = os.path.normpath(run_dir / os.path.relpath(launched.file, launched.folder or run_dir))
+    file = next(filter(os.path.exists, (along, launched.file)), None)
+    return Path(file).parent if file else Path.cwd()
 
 
 def trace(file: Path, run_dir: Path | None) -> tuple[Path, dict[str, Origin]]:

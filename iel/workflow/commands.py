@@ -37,6 +37,8 @@ def shown_command(scope: Scope) -> str:
         text = shlex.join(text for word in kind.words for text in fill_texts(word, names))
     elif isinstance(kind, Shell):
         text = "".join(_line(kind.line, names)).strip()
+        if (module.stdin or module.stdout) and any(sign in text for sign in ";&|\n"):
+            text = f"({text})"
     elif isinstance(kind, Call | Library):
         arguments = ", ".join(
             f"{name}={value!r:.{VALUE_WIDTH}}" for name, value in fill(kind.args, names).items()

@@ -41,7 +41,7 @@ def test_a_dry_run_prints_once_in_a_screen_and_writes_nothing(project):
     before = files(project.folder)
     small = finish(project.start("--dry-run")).stdout
     assert small.count("7 tasks would run, and 0 would be reused.") == 1
-    assert "make[n=2]: it has not run yet.\n      echo make2" in small
+    assert "make[n=2]: it has not run yet.\n      (echo make2" in small
     large = project.iel("run", "--dry-run", "--set", "last=5000").stdout
     assert 'make[n=1] and 4,999 more of "make"' in large
     assert len(large.splitlines()) < 12

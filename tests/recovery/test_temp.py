@@ -94,6 +94,24 @@ def test_a_step_frees_a_temp_output_for_the_steps_after_it(project):
     assert not (project.folder / "uu").exists()
 
 
+def test_only_the_iteration_or_trial_whose_temp_output_is_needed_runs_again(project):
+    project.run("""
+        modules:
+          step: {shell: "echo {{iteration}} > {{outputs.s}}", outputs: {s: {temp: s.txt}}}
+          look: {shell: "cat {{step.outputs.s}} > seen{{iteration}}"}
+          train: {shell: "echo {{x}} | tee {{outputs.m}}", outputs: {m: {temp: "{{task_dir}}/m"}}}
+          tune: {search: train, space: {x: [1, 2]}, minimize: score}
+        groups: {loop: {order: [step, look], iterations: 3}, tune: {order: [tune]}}
+        """)
+    assert not [*project.folder.glob("s.txt"), *project.run_dir.glob("tasks/*/*/m")]
+    words = "--force", "loop/look@1", "--force", "tune/train#0"
+    again = ["loop/look@1", "loop/look@2", "loop/step@1", "loop/step@2", "tune/train#0", "tune/tune"]
+    assert sorted(dry_run(project, *words)[0]) == again
+    project.run(None, None, *words, "--only", "loop/step@2")  # It leaves s.txt as that iteration made it.
+    project.run(None, None, *words)
+    assert [(project.folder / f"seen{number}").read_text() for number in range(3)] == ["0\n", "1\n", "2\n"]
+
+
 def test_why_traces_a_file_through_resumes_and_edits(project):
     project.write("in.txt", "1\n")
     text = """

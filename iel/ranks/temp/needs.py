@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.schedule.head_start import END, Place, Stage
 from iel.workflow import files
@@ -162,6 +163,8 @@ class TempNeeds:
         group, own = self._groups[maker.group], (maker.group, maker.instance)
         if group.is_submitted:
             return
+        if group.steps[maker.step].space is not None:  # The search's conclusion opens no file of a trial's.
+            maker = replace(maker, step=maker.step + 1)
         values = group.each.point(maker.instance)
         is_last = maker.step + 1 == len(group.steps)
         goes_on = group.may_stop_early or maker.iteration + 1 < fill_count(group.iterations, values)

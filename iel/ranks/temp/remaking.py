@@ -7,7 +7,8 @@ from iel.journal.fingerprints import APPENDED, MADE, UNDECLARED, Fingerprints
 from iel.journal.kinship import Kinship
 from iel.journal.past import Past
 from iel.journal.renumber import Renumbering
-from iel.ranks.temp.needs import TempNeeds, Users
+from iel.ranks.temp.files import temps_of
+from iel.ranks.temp.needs import TempNeeds, Users, modules_with_temp
 from iel.schedule.coupling import Units
 from iel.schedule.head_start import END, Head, HeadStart, Part, Place, Stage
 from iel.workflow.records import Workflow
@@ -27,12 +28,28 @@ class Remaking:
     ) -> None:
         """`gone` has the paths of the outputs that were removed, by the old key of their task."""
         self._past, self._part, self._folder = past, part, f"{workflow.folder}/"
-        self._gone = {key: (old, sorted(paths)) for old, paths in gone.items() if (key := numbers.key(old))}
         self._needs, self._prints = TempNeeds(workflow, run_dir), Fingerprints(run_dir, workflow.folder)
         self._root = Kinship(past, numbers.key, units).root
+        # By task and path: the stage at which its instance wrote that file anew, as each iteration may.
+        self._superseded: dict[tuple[Key, str], Stage] = {}
+        lost = {old: set(paths) for old, paths in gone.items()}
+        last: dict[str, Key] = {}
+        records = (
+            [record for record in past.ended.values() if record.wrote] if modules_with_temp(workflow) else []
+        )
+        for record in sorted(records, key=lambda record: record.end or 0.0):
+            task = record.task
+            for temp in temps_of(record, self._prints):
+                if (old := last.get(temp.path)) and past.ended[old].state == "done":
+                    lost.setdefault(old, set()).add(temp.path)
+                    is_later = (old.group, old.instance) == (task.group, task.instance) and old < task
+                    if is_later and (key := numbers.key(old)):
+                        self._superseded[key, temp.path] = task.iteration, task.step
+                last[temp.path] = task
+        self._gone = {key: (old, sorted(paths)) for old, paths in lost.items() if (key := numbers.key(old))}
         self._users: dict[tuple[Key, str], Users] = {}
         self._altered: dict[str, list[tuple[Key, str]]] = {}  # By file: which tasks changed it, and how.
-        for record in past.ended.values() if gone else ():
+        for record in past.ended.values() if lost else ():
             for file in (file for file in record.wrote or () if file.key in UNDECLARED):
                 self._altered.setdefault(file.path, []).append((record.task, file.key))
 
@@ -53,6 +70,8 @@ class Remaking:
                 continue
             wrote = [file.path for file in self._past.ended[old].wrote or ()]
             for path in paths:
+                if self._is_past_use(key, path, start, again):
+                    continue
                 if (key, path) not in self._users:
                     outputs = list(map(self._prints.located, wrote))
                     self._users[key, path] = self._needs.users(self._root(key), path, outputs)
@@ -64,6 +83,16 @@ class Remaking:
                     reason = f"a task that is to run needs its temp output {path.removeprefix(self._folder)}"
                     yield key, reason, not self._is_altered(old)
                     break
+
+    def _is_past_use(self, maker: Key, path: str, start: HeadStart, again: Users) -> bool:
+        """Whether nothing is to run between the maker and the next task that writes the file."""
+        if (end := self._superseded.get((maker, path))) is None:
+            return False
+        place = maker.group, maker.instance
+        head = start.heads.get(place, Head())
+        if not start.is_over(place) and (head.iteration, head.step) < end:
+            return False
+        return not any((maker.iteration, maker.step) < stage < end for stage in again.get(place, ()))
 
     def _is_altered(self, old: Key) -> bool:
         """Whether another task has changed a lasting file of this one's, other than a shared log."""
