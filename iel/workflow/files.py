@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Workflow
+from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Variants, Workflow
 from iel.workflow.references import PART, NotKnownYet, output_of
 from iel.workflow.spelling import Spelt
 from iel.workflow.sweep import Grid, Listed
@@ -258,9 +258,15 @@ def is_same_for_all(workflow: Workflow, module: Module) -> bool:
     words -= {"copy", "iteration", "trial"}
     if module.references or not (paths | words).isdisjoint(set(TASK_NAMES) - {"run_dir", "workflow_dir"}):
         return False
+    names = {module.name}
+    names.update(
+        name
+        for name, item in workflow.modules.items()
+        if type(item.kind) is Variants and module.name in item.kind.modules
+    )
     for group in workflow.groups:
         for step in group.steps:
-            if module.name not in (item.name for item in workflow.choices_of(workflow.modules[step.module])):
+            if step.module not in names:
                 continue
             if group.name in workflow.patterns:
                 return False

@@ -21,6 +21,9 @@ class Naming:
     ) -> None:
         """It gives each module its `references`."""
         self._reader, self._modules, self._uses, self._params = reader, modules, uses, params
+        self._running_others = {
+            name: module for name, module in modules.items() if isinstance(module.kind, Search | Variants)
+        }
         self._reported: set[tuple[int, str]] = set()
         self._references: dict[str, list[tuple[Reference, Use]]] = {}
         for name, module in modules.items():
@@ -109,7 +112,7 @@ class Naming:
                 earlier.add(step.module)
 
     def _indirect(self, reference: Reference) -> str | None:
-        for name, module in self._modules.items():
+        for name, module in self._running_others.items():
             start = f'{reference} names a module that runs only through "{name}".'
             if isinstance(module.kind, Variants) and reference.module in module.kind.modules:
                 return f"{start} Write {{{{{name}{reference.name.removeprefix(reference.module)}}}}}."
