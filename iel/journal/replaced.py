@@ -6,6 +6,7 @@ from bisect import bisect_left
 from itertools import count
 from pathlib import Path
 
+from iel.workflow.claims import is_within
 from iel.workflow.writing import holds, write_whole
 
 REPLACED = "replaced"
@@ -13,27 +14,28 @@ BESIDE = ".iel-replaced"  # For what is too large to be copied to another file s
 COPIED_BYTES = 64 * 2**20
 
 
-def places(path: Path, run_dir: Path, base: Path, shelf: str) -> tuple[Path, Path]:
+def places(path: Path, run_dir: Path, base: Path, shelf: str) -> tuple[str, str]:
     """Where a file goes in that folder of `replaced/`, by its path from `base`, or else beside itself."""
-    root = next(folder for folder in (run_dir, base, Path(path.anchor)) if path.is_relative_to(folder))
-    inside = run_dir / REPLACED / shelf / path.relative_to(root)
-    return inside, path.parent / BESIDE / run_dir.name / shelf / path.name
+    root = next((folder for folder in (run_dir, base) if is_within(path, folder)), "")
+    folder, name = os.path.split(path)
+    inside = str(path).removeprefix(str(root)).lstrip("/")
+    return f"{run_dir}/{REPLACED}/{shelf}/{inside}", f"{folder}/{BESIDE}/{run_dir.name}/{shelf}/{name}"
 
 
 def move_to(path: Path, run_dir: Path, base: Path, shelf: str) -> Path:
     """Move a file to one of its `places`, which must be free, and return that."""
     inside, beside = places(path, run_dir, base, shelf)
-    # The folder that the file was in may have been all that kept it private.
-    (run_dir / REPLACED).mkdir(exist_ok=True)
-    (run_dir / REPLACED / shelf).mkdir(0o700, exist_ok=True)
-    inside.parent.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(folder := os.path.dirname(inside)):
+        # The folder that the file was in may have been all that kept it private.
+        os.makedirs(run_dir / REPLACED / shelf, 0o700, exist_ok=True)
+        os.makedirs(folder, exist_ok=True)
     try:
         return path.rename(inside)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
     if (path.is_dir() and not path.is_symlink()) or path.lstat().st_size > COPIED_BYTES:
-        beside.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(os.path.dirname(beside), exist_ok=True)
         return path.rename(beside)
     from shutil import move
 
@@ -55,13 +57,13 @@ def _shelf(number: int) -> str:
     return "files" if number == 1 else f"files-{number}"
 
 
-def _is_free(place: Path) -> bool:
+def _is_free(place: str) -> bool:
     """Whether nothing is there, and no file or link stands where one of its folders must be."""
-    for folder in place.parents:
-        if folder.name in (REPLACED, BESIDE):
-            break
-        if folder.is_symlink() or folder.is_file():
+    folder = os.path.dirname(place)
+    while os.path.basename(folder) not in (REPLACED, BESIDE):
+        if os.path.islink(folder) or os.path.isfile(folder):
             return False
+        folder = os.path.dirname(folder)
     return not os.path.lexists(place)
 
 

@@ -20,11 +20,11 @@ def park(path: Path, run_dir: Path, base: Path) -> Path | None:
     if not os.path.lexists(path):
         return None
     for earlier in filter(os.path.lexists, places(path, run_dir, base, SHELF)):
-        put_aside(earlier, run_dir, base)
+        put_aside(Path(earlier), run_dir, base)
     return move_to(path, run_dir, base, SHELF)
 
 
-def parked(path: Path, run_dir: Path, base: Path) -> Path | None:
+def parked(path: Path, run_dir: Path, base: Path) -> str | None:
     return next(filter(os.path.lexists, places(path, run_dir, base, SHELF)), None)
 
 

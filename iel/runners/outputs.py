@@ -16,6 +16,7 @@ from iel.runners.files import check_inputs, link, working_directory, write_templ
 from iel.runners.overwrites import check_overwrite, is_named
 from iel.runners.ownership import Owner, Target
 from iel.runners.scores import scores_file
+from iel.workflow.claims import is_within
 from iel.workflow.files import File, writes
 
 INSIDE = "Name something inside it."
@@ -55,7 +56,7 @@ class TaskFiles:
 
     def _take(self, target: Target) -> None:
         path, file = target.path, target.file
-        if target.base.is_relative_to(path) or self._context.run_dir.is_relative_to(path):
+        if is_within(target.base, path) or is_within(self._context.run_dir, path):
             raise TaskError(f"its `{file.key}` has {file.path}, where the workflow or run is. {INSIDE}")
         if file.key == "stdout" and path.is_dir():
             raise TaskError(f"its stdout {file.path} is a folder. {INSIDE}")
@@ -78,7 +79,7 @@ class TaskFiles:
             if (place := target.clear()) is not None and may_be_input:
                 self._borrowed[target] = place
         self._begun.append(target)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         if earlier is not None:
             move(earlier, path)
             if not goes_on:

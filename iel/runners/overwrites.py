@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from iel.runners.failure import TaskError
 from iel.runners.ownership import Target
-from iel.workflow.claims import entry_of
+from iel.workflow.claims import entry_of, is_within
 from iel.workflow.files import File, may_read, reads, redirected
 from iel.workflow.references import OWN_OUTPUT
 from iel.workflow.tasks import placeholders_of
@@ -21,7 +21,7 @@ def check_overwrite(target: Target) -> None:
     sources = [File("workflow", str(source)) for source in context.workflow.sources]
     for read in (*reads(context), *sources):
         for spelling in (entry_of(read.path), os.path.realpath(read.path)):
-            if not (_is_within(spelling, path) or _is_within(path, spelling)):
+            if not (is_within(spelling, path) or is_within(path, spelling)):
                 continue
             if file.key == read.key == "templates":
                 raise TaskError(f"its template {read.path} would overwrite itself. Give the module a cwd.")
@@ -49,10 +49,6 @@ def _is_named_as_output(target: Target) -> bool:
     context, file = target.context, target.file
     is_emptied = any(found.path == file.path for found in redirected(context, "emptied"))
     return is_emptied or OWN_OUTPUT + file.name in placeholders_of(context.module)
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(os.path.join(folder, ""))
 
 
 def _refusal(file: File, what: str) -> TaskError:

@@ -14,7 +14,7 @@ from iel.journal.replaced import REPLACED, put_aside
 from iel.journal.unfinished import is_dead, park_claimed
 from iel.runners.failure import TaskError
 from iel.transport.messages import Remark
-from iel.workflow.claims import FOLDER, Claim, Claims, entry_of
+from iel.workflow.claims import FOLDER, Claim, Claims, entry_of, is_within
 from iel.workflow.clock import now
 from iel.workflow.files import File
 from iel.workflow.tasks import task_dir, task_id
@@ -35,11 +35,11 @@ class Owner:
 
     def claims_for(self, path: Path) -> Claims | None:
         """Those beside the workflow, unless the file is in the run folder or they cannot be written."""
-        is_in_run = path.is_relative_to(self.run_dir) and not self.base.is_relative_to(self.run_dir)
+        is_in_run = is_within(path, self.run_dir) and not is_within(self.base, self.run_dir)
         return (None if is_in_run else self._claims_in(self.base)) or self._claims_in(self.run_dir)
 
     def _claims_in(self, folder: Path) -> Claims | None:
-        if folder not in self._claims or not (folder / FOLDER).is_dir():
+        if folder not in self._claims or not os.path.isdir(f"{folder}/{FOLDER}"):
             self._claims[folder] = claims if (claims := Claims(folder)).make() else None
         return self._claims[folder]
 
@@ -62,8 +62,9 @@ class Target:
     def __init__(self, context: Context, file: File, owner: Owner, is_wide: bool) -> None:
         self.context, self.file, self.base, self._owner = context, file, owner.base, owner
         self.path = Path(entry_of(file.path))
-        own_folder = task_dir(context.run_dir, context.workflow.groups, context.key)
-        self.is_in_task_dir = self.path.is_relative_to(own_folder)
+        self.is_in_task_dir = is_within(self.path, context.run_dir) and is_within(
+            self.path, task_dir(context.run_dir, context.workflow.groups, context.key)
+        )
         needs_claim = not self.is_in_task_dir or (is_wide and file.key == "outputs")
         self._claims = owner.claims_for(self.path) if needs_claim else None
         self._claim: Claim | None = None
@@ -158,7 +159,7 @@ class Target:
         if is_known and is_this_jobs and self.is_own and not self.path.is_dir():
             self.path.unlink()
             return None
-        is_first = not (run_dir / REPLACED / "files").exists()
+        is_first = not os.path.exists(f"{run_dir}/{REPLACED}/files")
         place = put_aside(self.path, run_dir, self.base)
         if not is_known and not self.is_in_task_dir:
             text = f"{self.file.path} was in the way, and no task had left it so. It is now {place}."

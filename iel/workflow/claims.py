@@ -7,7 +7,7 @@ Creating a file that must not exist is atomic even where there are no locks.
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,6 +41,11 @@ def entry_of(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
+def is_within(path: str | Path, folder: str | Path) -> bool:
+    """As `Path.is_relative_to`, which is too slow to be asked for each task."""
+    return f"{path}/".startswith(os.path.join(folder, ""))
+
+
 def _digest(text: str) -> str:
     from hashlib import sha256
 
@@ -69,7 +74,7 @@ class Claims:
     def located(self, stored: str) -> Path:
         return Path(self.folder, stored)
 
-    def take(self, claim: Claim, is_over: Callable[[Claim], bool], sources: Iterable[Path]) -> Claim | None:
+    def take(self, claim: Claim, is_over: Callable[[Claim], bool], sources: Sequence[Path]) -> Claim | None:
         """Returns the claim that it has found instead. If that `is_over`, this one has taken its place."""
         return _take(self._writing + _digest(claim.path), claim, is_over, sources)
 
@@ -87,9 +92,10 @@ class Claims:
     def finish(self, claim: Claim) -> None:
         name = _digest(claim.path)
         with open(self._writing + name, "r+b") as file:
-            file.write(_encoded(claim))
-            file.truncate()
-        os.replace(self._writing + name, self._written + name)
+            file.write(_encoded(claim))  # With its stamp, it is longer than before.
+        with suppress(FileNotFoundError):  # ext4 writes a file out at once if it is renamed over another.
+            os.unlink(self._written + name)
+        os.rename(self._writing + name, self._written + name)
 
     def drop(self, claim: Claim) -> None:
         with suppress(FileNotFoundError):
@@ -119,11 +125,12 @@ def _read(file: str, patience: float = WRITING_SECONDS) -> Claim | None:
         time.sleep(0.005)
 
 
-def _take(file: str, claim: Claim, is_over: Callable[[Claim], bool], sources: Iterable[Path]) -> Claim | None:
+def _take(file: str, claim: Claim, is_over: Callable[[Claim], bool], sources: Sequence[Path]) -> Claim | None:
     while True:
         with suppress(FileExistsError), open(file, "xb") as opened:
             try:
-                restrict(Path(file), sources)
+                if sources:
+                    restrict(Path(file), sources)
                 os.write(opened.fileno(), _encoded(claim))
             except OSError:
                 os.unlink(file)
