@@ -13,6 +13,7 @@ from iel.journal.replaced import put_aside
 from iel.journal.unfinished import park, parked
 from iel.runners.failure import TaskError
 from iel.runners.files import check_inputs, link, working_directory, write_template
+from iel.runners.old_links import drop_old_links
 from iel.runners.overwrites import check_overwrite, is_named
 from iel.runners.ownership import Owner, Target
 from iel.runners.scores import scores_file
@@ -38,6 +39,7 @@ class TaskFiles:
             context.run_dir.stat()  # One that has been moved must not be made anew.
             files = _each_once([*writes(context), *scores_file(context)])
             check_inputs(context)
+            drop_old_links(context, self._owner, files)
             for file in files:
                 if file.source is not None:
                     working_directory(context)

@@ -86,3 +86,25 @@ def test_a_value_that_is_not_there_fails_the_task_that_needs_it(project):
     assert errors["none"].startswith("{{silent.result}} has no value, since silent gave no result.")
     assert errors["result"].startswith("{{broken.result}} has no value, since broken failed.")
     assert errors["output"].startswith("{{broken.outputs.o}} has no value, since broken failed.")
+
+
+def test_a_dropped_sample_leaves_the_links_and_a_loop_gives_its_last_file(project):
+    for name in ("007", "1E2"):
+        project.write(f"in/{name}.txt", f"{name}\n")
+    workflow = """
+        modules:
+          copy:
+            each: {s: {match: "in/*.txt"}}
+            command: [cp, "in/{{s}}.txt", "{{outputs.o}}"]
+            outputs: {o: "mid/{{s}}.txt"}
+          loop:
+            shell: echo {{iteration}} > {{outputs.o}}; [ {{iteration}} != 2 ] || iel tput over
+            outputs: {o: "state{{iteration}}"}
+            until: over
+          join: {shell: "cat *.txt {{loop.outputs.o}}", inputs: ["{{copy.outputs.o}}"], cwd: w, stdout: all}
+    """
+    project.run(workflow)
+    (project.folder / "w/mine.txt").symlink_to("../in/1E2.txt")
+    (project.folder / "in/007.txt").unlink()
+    project.run(None, None, "--resume")
+    assert (project.folder / "w/all").read_text().split() == ["1E2", "1E2", "2"]
