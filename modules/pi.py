@@ -15,8 +15,12 @@ def sample(points, seed):
     return {"inside": comm.allreduce(inside), "points": points}
 
 
-def combine():
-    batches = [task.result for task in iel.results("sample") if task.state == "done"]
+def combine(batches, table):
+    """Writes each batch's own estimate into the table, and returns that of all together."""
+    with open(table, "w") as file:
+        print("points,estimate", file=file)
+        for batch in batches:
+            print(batch["points"], 4 * batch["inside"] / batch["points"], sep=",", file=file)
     estimate = 4 * sum(batch["inside"] for batch in batches) / sum(batch["points"] for batch in batches)
     print(f"pi is about {estimate}, from {len(batches)} batches")
     return {"pi": estimate, "error": round(abs(estimate - math.pi), 6)}

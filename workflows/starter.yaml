@@ -9,4 +9,5 @@ modules:
     each: {batch: {from: 1, to: 8}}
   combine:
     call: ../modules/pi.py:combine
-    depends: [sample]
+    args: {batches: "{{sample.result}}", table: "{{outputs.table}}"}
+    outputs: {table: "{{run_dir}}/estimates.csv"}

@@ -19,11 +19,13 @@
       size: 2
       copies: 4
 - title: Python function that gathers results
-  about: Estimates pi from the results of the module named sample. Let it depend on that one.
+  about: Estimates pi from the results of the module named sample.
   files: [pi.py]
   modules:
     combine:
       call: pi.py:combine
+      args: {batches: "{{sample.result}}", table: "{{outputs.table}}"}
+      outputs: {table: "{{run_dir}}/estimates.csv"}
 - title: Heat solver
   about: Cools a plate on two ranks, and puts each frame under the tag plate.
   files: [heat.py]
