@@ -1,4 +1,4 @@
-"""The manual's pipeline, with the real bwa, samtools and bcftools, through the edits that the manual makes."""
+"""The manual's pipeline, with the real bwa, samtools and bcftools, through the edits that it describes."""
 
 import csv
 import json
@@ -29,7 +29,9 @@ def test_a_real_pipeline_repeats_just_what_each_edit_changes(project):
         before = project.tasks() if project.run_dir.exists() else {}
         dry = project.iel("run", "--run-dir", project.run_dir, "--resume", "--dry-run", "--json", *words)
         project.run(None, None, "--resume", *words)
-        ran = {name for name, task in project.tasks().items() if task["end"] != before.get(name, {}).get("end")}
+        ran = {
+            name for name, task in project.tasks().items() if task["end"] != before.get(name, {}).get("end")
+        }
         assert ran == {task["id"] for task in json.loads(dry.stdout)["tasks"]}
         with (project.folder / "report.csv").open() as table:
             assert dict(list(csv.reader(table))[1:]) == planted

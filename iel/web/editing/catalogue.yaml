@@ -25,7 +25,7 @@
     combine:
       call: pi.py:combine
       args: {batches: "{{sample.result}}", table: "{{outputs.table}}"}
-      outputs: {table: "{{run_dir}}/estimates.csv"}
+      outputs: {table: "{{task_dir}}/estimates.csv"}
 - title: Heat solver
   about: Cools a plate on two ranks, and puts each frame under the tag plate.
   files: [heat.py]
