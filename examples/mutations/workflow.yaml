@@ -4,7 +4,7 @@ name: mutations
 params: {environment: [env]}       # such as [micromamba, run, -p, envs/report]
 modules:
   index:
-    shell: bwa index -p {{outputs.folder}}/genome genome.fa
+    shell: mkdir {{outputs.folder}} && bwa index -p {{outputs.folder}}/genome genome.fa
     reads: [genome.fa]
     outputs: {folder: index}
   align:

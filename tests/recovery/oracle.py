@@ -25,7 +25,8 @@ from tests.running import IEL, LIMIT_SECONDS
 ROUNDS_OF_A_WORKFLOW = 5
 SOURCES = {
     "join.sh": 'echo script 0; cat "$@"\n',
-    "join.py": "import sys, helper\nprint('py 0', helper.TEXT, *(open(name).read() for name in sys.argv[1:]))\n",
+    "join.py": "import sys, helper\n"
+    "print('py 0', helper.TEXT, *(open(name).read() for name in sys.argv[1:]))\n",
     "helper.py": "TEXT = 'helper 0'\n",
     "calls.py": "import os, helper\n"
     "def join(name, files, value, out):\n"
