@@ -13,11 +13,14 @@ from iel.journal.records import Ended
 from iel.journal.renumber import Renumbering
 from iel.ranks.temp.files import Temp, in_order, is_untouched, remove, temps_of
 from iel.workflow import files
+from iel.workflow.claims import Claims, entry_of
 from iel.workflow.errors import InputError, count
 from iel.workflow.records import Workflow
 from iel.workflow.tasks import Key, Scope, group_dir, task_dir
+from iel.workflow.template import fill_text
 
 OWN = ("outputs", "temp", "stdout", "templates", MADE)  # The keys of files that a task makes from nothing.
+LINKED = ("inputs", "reference")  # The keys of files that a task may have a link to.
 NAMED = 5
 
 
@@ -33,8 +36,10 @@ class LeftBehind:
         self._inside: set[Path] = set()
         self._temps: list[Temp] = []  # Outside the run folder, as are the strays.
         self._strays: dict[str, None] = {}  # No task makes them any more.
+        self._links: set[str] = set()
         if carry.void or carry.dropped:
             self._sort_files()
+            self._links = self._stale_links()
 
     def _sort_files(self) -> None:
         stale: list[tuple[Ended, Key | None]] = []
@@ -67,6 +72,35 @@ class LeftBehind:
                     self._strays[path] = None
         for path in (path for paths in written.values() for path in paths):
             self._strays.pop(path, None)
+
+    def _stale_links(self) -> set[str]:
+        """IEL's own links to files that are no task's `inputs` any more, which a glob would still find."""
+        workflow, past, links = self._workflow, self._past, set[str]()
+        in_use: set[str] = set()
+        shared = (file.key for lines in past.shared.values() for line in lines for file in line.read)
+        is_shared = not set(LINKED).isdisjoint(shared)
+        for record in (record for record in past.ended.values() if record.read or is_shared):
+            module = workflow.modules.get(past.module_of(record.task))
+            read = [file.path for file in past.read_by(record) if file.key in LINKED]
+            if not read or module is None:
+                continue
+            key = self._numbers.key(record.task)
+            with suppress(LookupError, ValueError, InputError):
+                scope = Scope(workflow, self._run_dir, key) if key else None
+                cwd = scope.cwd if scope else str(workflow.folder / fill_text(module.cwd or "", {}))
+                names = {files.located(cwd, os.path.basename(path)) for path in read}
+                if key is not None and key not in self._carry.void:
+                    in_use |= names
+                elif names := set(filter(os.path.islink, names)):
+                    links |= names
+                    in_use.update(file.path for file in (files.writes(scope) if scope else ()))
+        claims = Claims(workflow.folder), Claims(self._run_dir)
+        lasts = ((path, one, one.last(entry_of(path))) for path in links - in_use for one in claims)
+        return {
+            path
+            for path, one, last in lasts
+            if last and last.key == "inputs" and one.located(last.run) == self._run_dir
+        }
 
     def _written_again(self, tasks: set[Key]) -> dict[Key, set[str]]:
         """Of those tasks whose files can be known before they run."""
@@ -135,6 +169,9 @@ class LeftBehind:
             raise cannot_write(self._run_dir, error) from None
         for temp in self._temps:
             remove(temp, self._prints)
+        for link in filter(os.path.islink, self._links):
+            with suppress(OSError):
+                os.unlink(link)
 
 
 def _put_back(target: Path, path: Path) -> None:

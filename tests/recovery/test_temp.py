@@ -30,6 +30,7 @@ modules:
   plot:
     shell: echo plot >> {{run_dir}}.ran; echo {{word}} $(cat {{align.outputs.stats}})
     stdout: plot.txt
+  linked: {shell: "cat *", cwd: work, inputs: ["{{align.outputs.stats}}"], stdout: ../linked.txt}
 """
 
 
@@ -56,7 +57,7 @@ def test_a_temp_output_lasts_while_it_is_needed_and_is_made_again_only_then(proj
     }
     project.run(None, None, "--force", "index[n=2]")
     assert (ran(project), temps(project)) == (["align2", "index2", "raw2"], [])
-    assert dry_run(project, "--resume") == ({}, 9)
+    assert dry_run(project, "--resume") == ({}, 10)
 
 
 def test_a_dropped_row_leaves_nothing_in_the_run_folder_and_its_other_files_are_named(project):
@@ -70,6 +71,7 @@ def test_a_dropped_row_leaves_nothing_in_the_run_folder_and_its_other_files_are_
     assert [path.name for path in (project.run_dir / "stats").iterdir()] == ["1"]
     assert (project.run_dir / "replaced/1/stats/2").read_text() == "2\n"
     assert (project.folder / "plot.txt").read_text() == "a 1\n"
+    assert (project.folder / "linked.txt").read_text() == "1\n"
 
 
 def test_a_step_frees_a_temp_output_for_the_steps_after_it(project):
