@@ -278,4 +278,5 @@ def test_so_does_one_with_a_search_a_variant_a_submitted_task_and_readings(proje
     assert "56.3 J measured" in project.iel("status", project.run_dir).stdout
     open_gate(project)
     assert "19 finished tasks reused" in project.run(None, None, "--resume").stderr
+    before["first/tune"]["dir"] = str(project.run_dir / "tasks/first/bowl-0-0")  # The run has moved.
     assert results(project) == before
