@@ -144,6 +144,7 @@ def test_max_active_bears_a_follower_that_ends_before_its_leader_begins(project)
         modules:
           a: {shell: "true", each: {k: [1, 2, 3]}, max_active: 1}
           b: {shell: "true", each: {k: [1, 2]}, depends: a}
-          c: {shell: "true", each: {k: [1, 2, 3]}, depends: b}
+          other: {shell: "true", each: {k: [3]}}
+          c: {shell: "true", each: {k: [1, 2, 3]}, depends: [b, other]}
     """)
-    assert project.status()["counts"]["done"] == 8
+    assert project.status()["counts"]["done"] == 9

@@ -57,6 +57,8 @@ class Link:
         self._hand_back = hand_back
         self._grace_ends = 0.0
         self._suspended: list[int] = []  # The serial numbers of the orders that have lent this rank.
+        # Another thread of an order lends nothing until the first has given the order its process back.
+        self._lending: set[int] = set()
         self._everyone = board.post.comm.Get_group()
         self._comm: MPI.Intracomm | None = None
         self._tickets = count()
@@ -108,12 +110,16 @@ class Link:
         if self.borrower is None:
             return self.pump()
         with self._board.lock:
-            borrower = self.borrower if self.order is order and self.interrupt is None else None
-            if borrower is not None:
+            is_free = self.order is order and self.interrupt is None and id(order) not in self._lending
+            if borrower := self.borrower if is_free else None:
                 self.borrower = None
+                self._lending.add(id(order))
         if borrower is None:
             return self.pump()
-        borrower()
+        try:
+            borrower()
+        finally:
+            self._lending.remove(id(order))
         return True
 
     def _on_reply(self, source: int, reply: Reply, frames: Frames) -> None:
