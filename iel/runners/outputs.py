@@ -111,14 +111,18 @@ class TaskFiles:
                     target.seal()
                     target.release()
                 elif not is_left or target in self._borrowed or not target.is_claimed:
-                    self._withdraw(target)
+                    self._withdraw(target, error)
                     target.release()
 
-    def _withdraw(self, target: Target) -> None:
+    def _withdraw(self, target: Target, error: BaseException) -> None:
         if target.is_in_task_dir and target.file.key == "stdout":
             return  # It is the attempt's log.
         if place := park(target.path, self._context.run_dir, target.base):
-            print(f"What it left of {target.file.path} is now {place}.", file=sys.stderr, flush=True)
+            text = f"What it left of {target.file.path} is now {place}."
+            if isinstance(error, TaskError | Interrupted):
+                error.args = (f"{error}\n{text}",)
+            else:
+                print(text, file=sys.stderr, flush=True)
         if target in self._borrowed:
             move(self._borrowed[target], target.path)
             print(f"The earlier {target.file.path} is back in its place.", file=sys.stderr, flush=True)

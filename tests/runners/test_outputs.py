@@ -70,6 +70,7 @@ def test_an_output_is_there_if_and_only_if_its_task_has_succeeded(project):
     failed = {name for name, task in tasks.items() if task["state"] == "failed"}
     assert failed == {"lazy", "dies", "slow", "peer_dies"}
     assert 'without making its output "o"' in tasks["lazy"]["error"]
+    assert all("replaced/unfinished/out" in tasks[name]["error"] for name in ("dies", "peer_dies"))
     assert texts(project.folder, "listed") == ["out/ab out/call out/deep out/dir out/once out/wide\n"]
     assert texts(project.folder, "out/ab", "out/once", "nested") == ["ab", "x\n", "inner\n"]
     kept = texts(
