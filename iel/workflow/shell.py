@@ -8,11 +8,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from iel.workflow import template
 from iel.workflow.shell_failures import checks_for
-from iel.workflow.shell_numbers import decimal, read_numbers
+from iel.workflow.shell_numbers import TABLE, decimal, looking_up, read_numbers, table_of
 from iel.workflow.shell_ranks import sharing_outputs
 from iel.workflow.shell_syntax import DOCUMENT, MARK, VERBATIM, Span, Syntax, read_syntax
 from iel.workflow.template import Names, Text, as_text, as_texts
@@ -76,9 +77,15 @@ def fill_shell(line: Text, names: Names, env: Mapping[str, str], mpi_programs: I
     edits = list(sharing_outputs(syntax, mpi_programs))
     edits += [(Span(position, position), text) for position, text in checks.insertions]
     edits += [filler.fill(position, name, names[name]) for position, name in names_by_position(line).items()]
-    edits += read_numbers(syntax).through_variables(filler.texts, env)
+    numbers = read_numbers(syntax)
+    numbers.check_variables(filler.texts, env)
     filler.check_documents()
-    text = " ".join([checks.before, *filler.arrays, _edited(syntax.source, edits)]) + checks.after
+    text = _edited(syntax.source, edits)
+    values = chain(env.values(), *filler.texts.values())
+    if numbers.are_read and (table := table_of(values)):
+        filler.variables[TABLE] = table
+        text = f'eval "${TABLE}"; {looking_up(text)}'
+    text = " ".join([checks.before, *filler.arrays, text]) + checks.after
     return Script(text, filler.variables, checks.needs_supervisor)
 
 
@@ -114,8 +121,6 @@ class _Filler:
             return span, texts[0]
         if position in self._numbers.evaluated or position in self._numbers.ranges:
             return span, self._integer(position, name, as_text(value))
-        if position in self._numbers.printed:
-            texts = [decimal(text) or text for text in texts]
         variable = f"{VARIABLE}{len(self.variables)}"
         self.variables[variable] = shlex.join(texts) if is_list else texts[0]
         if is_list:

@@ -16,6 +16,9 @@ def sharing_outputs(syntax: Syntax, mpi_programs: Iterable[Span]) -> Iterator[tu
     Every rank has emptied it by the end of MPI_Init. Other commands write the same bytes on every rank.
     """
     spans = set(mpi_programs) if syntax.is_understood else set()
+    for name, body in syntax.functions:
+        if any(body.start <= span.start < body.end for span in spans):
+            spans |= {words[0] for words in syntax.commands if words and syntax.text(words[0]) == name}
     spans |= {
         Span(span.start, stages[-1].end)
         for span in spans
@@ -26,9 +29,13 @@ def sharing_outputs(syntax: Syntax, mpi_programs: Iterable[Span]) -> Iterator[tu
     def is_shared(words: list[Span]) -> bool:
         return any(span.start <= word.start < span.end for word in words[:1] for span in spans)
 
-    for words, descriptor, target in syntax.outputs:
-        if is_shared(words) and not syntax.text(target).startswith(("/dev/", ">(")):
-            yield Span(target.end, target.end), f" {descriptor}>>/dev/fd/{descriptor.replace('&', '1')}"
+    for start, words, descriptor, target in syntax.outputs:
+        end = len(syntax.source) if list(map(syntax.text, words)) == ["exec"] else target.start
+        if is_shared(words) or any(start <= span.start < end for span in spans):
+            if syntax.text(target).startswith(">("):
+                spans.add(target)
+            elif not syntax.text(target).startswith("/dev/"):
+                yield Span(target.end, target.end), f" {descriptor}>>/dev/fd/{descriptor.replace('&', '1')}"
     for words in filter(is_shared, syntax.commands):
         if syntax.text(words[0]) == "tee" and ">(" not in syntax.source[words[0].end : words[-1].end]:
             yield words[0], TEE
@@ -36,7 +43,7 @@ def sharing_outputs(syntax: Syntax, mpi_programs: Iterable[Span]) -> Iterator[tu
 
 def overwritten_file(syntax: Syntax) -> Span | None:
     """A file to which every rank would write something of its own, with nothing to put them in order."""
-    for words, _, target in syntax.outputs:
+    for _, words, _, target in syntax.outputs:
         if (
             any(OF_THE_RANK.search(syntax.text(word)) for word in words)
             and re.match(r"echo|printf|hostname", syntax.text(words[0]))

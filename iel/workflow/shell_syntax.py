@@ -41,12 +41,14 @@ class Slot(NamedTuple):
 class Substitution(NamedTuple):
     opener: str
     body: Span
+    last_pipe: list[Span]  # Its stages, which may be only one.
 
 
 class Output(NamedTuple):
     """A redirection that empties its file."""
 
-    words: list[Span]  # Of its command.
+    start: int  # Of its command, which may be a loop.
+    words: list[Span]  # Of a simple one.
     descriptor: str  # A number, or `&` for stdout and stderr.
     target: Span
 
@@ -62,12 +64,15 @@ class Syntax:
         self.pipes: list[list[Span]] = []
         self.jobs: list[Span] = []  # Each ends with its `&`.
         self.substitutions: list[Substitution] = []
+        self.expansions: dict[int, int] = {}  # Where each that has brackets or backticks starts, and ends.
+        self.functions: list[tuple[str, Span]] = []  # Each name, and its body.
         self.arithmetic: list[Span] = []
         self.subscripts: list[tuple[str, Span]] = []  # With the array's name.
         self.documents: list[tuple[list[Span], Span]] = []  # A command's words, and its here-document.
         self.outputs: list[Output] = []
         self.redirections: list[tuple[str, Span]] = []  # Each operator, with its file.
         self.is_understood = True  # If not, its pipes and jobs may have been misread.
+        self.has_hidden_code = False  # Within backticks, where escapes change what bash will read.
 
     def text(self, span: Span) -> str:
         return self.source[span.start : span.end]
@@ -102,6 +107,7 @@ class _Scanner:
         self.limit = len(self.source)  # Backticks and here-documents end wherever their text does.
         self.level = 0
         self.last_end = 0  # Of the last word or bracket.
+        self.last_pipe: list[Span] = []
         self.pending: list[tuple[list[Span], str, bool]] = []  # Here-documents that start on the next line.
 
     def at(self, *texts: str) -> bool:
@@ -185,14 +191,17 @@ class _Scanner:
             if self.at("||") or not (self.take("|&") or self.take("|")):
                 break
             self.space(lines=True)
+        self.last_pipe = stages
         if len(stages) > 1:
             self.syntax.pipes.append(stages)
 
     def command(self) -> None:
-        keyword = self.peek(KEYWORD)
-        if self.skip(FUNCTION):
+        start, keyword = self.position, self.peek(KEYWORD)
+        if heading := self.skip(FUNCTION):
             self.space(lines=True)
+            body = self.position
             self.command()
+            self.syntax.functions.append((heading.partition("(")[0].split()[-1], Span(body, self.last_end)))
         elif self.at_arithmetic(""):
             self.arithmetic("((", "))")
         elif self.take("("):
@@ -206,9 +215,9 @@ class _Scanner:
             self.case()
         elif keyword == "[[":
             self.test()
-        self.simple_command()  # After any of the above, only redirections are left.
+        self.simple_command(start)  # After any of the above, only redirections are left.
 
-    def simple_command(self) -> None:
+    def simple_command(self, start: int) -> None:
         words: list[Span] = []
         while self.space():
             if redirection := self.skip(REDIRECTION):
@@ -222,7 +231,7 @@ class _Scanner:
                     self.syntax.words.add(target)
                     self.syntax.redirections.append((redirection, target))
                 if found := OUTPUT.fullmatch(redirection):
-                    self.syntax.outputs.append(Output(words, found[1] or "1", target))
+                    self.syntax.outputs.append(Output(start, words, found[1] or "1", target))
             elif not words and self.peek(KEYWORD) in ("}", "fi", "done", "esac", "then", "else", "do"):
                 break
             elif (word := self.word()).end > word.start:
@@ -305,6 +314,7 @@ class _Scanner:
         """One placeholder, expansion, quoted text or run of plain characters."""
         if self.skip(PLAIN):
             return
+        start = self.position
         if self.at(MARK):
             self.verbatim(self.position + 1, quote)
         elif self.at("\\", "$$") and not self.at("\\" + MARK):
@@ -329,6 +339,8 @@ class _Scanner:
             self.pieces('"', '"')
         else:
             self.position += 1
+        if self.source.startswith(("$(", "$[", "${", "`"), start):
+            self.syntax.expansions[start] = self.position
 
     def pieces(self, closer: str, quote: str) -> Span:
         start, depth = self.position, 0
@@ -377,16 +389,25 @@ class _Scanner:
         outer = self.level, self.pending
         self.level, self.pending = self.position, []
         self.commands(")")
-        self.syntax.substitutions.append(Substitution(opener, Span(self.level, self.position - 1)))
+        body = Span(self.level, self.position - 1)
+        self.syntax.substitutions.append(Substitution(opener, body, self.last_pipe))
         self.level, self.pending = outer[0], outer[1] + self.pending
 
     def backticks(self) -> None:
         outer = self.level, self.limit
         body = self.level, self.limit = Span(self.position, self.unescaped("`"))
-        self.commands("")
-        self.syntax.substitutions.append(Substitution("`", body))
         # Bash takes such backslashes away before it reads what is between the backticks.
-        self.syntax.is_understood &= not re.search(r'\\[`"$]', self.syntax.text(body))
+        if re.search(r'\\[`"$]', self.syntax.text(body)):
+            syntax, self.syntax = self.syntax, Syntax(self.source)
+            self.commands("")
+            syntax.slots |= self.syntax.slots
+            syntax.words |= self.syntax.words
+            syntax.commands += self.syntax.commands
+            syntax.arithmetic += self.syntax.arithmetic
+            self.syntax, syntax.has_hidden_code = syntax, True
+        else:
+            self.commands("")
+        self.syntax.substitutions.append(Substitution("`", body, []))
         self.level, self.limit = outer
         self.expect("`")
 

@@ -97,8 +97,26 @@ def test_a_number_keeps_its_spelling_as_text(tmp_path):
     )
     assert run(line, "010", tmp_path, {"N": "010"}) == "010 11 10 16 10 008 009 010\n010 010"
     assert run('n={{v}}; if [ "$n" = auto ]; then n=4; fi; echo $((n))', "auto", tmp_path) == "4\n"
-    with pytest.raises(ValueError, match="as octal"):
-        fill_shell(parse("n={{v}}; ((n++))"), {"v": "010"}, {})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "f() { local n=$1; echo $(( ($1 + n) / 2 + 1 )); }; f {{v}}",
+        "f() { echo $(($1 + 1)); }; export -f f; bash -c 'f $0' {{v}}",
+        "set -u; i=${UNSET:-{{v}}}; j=$i; echo $((j + 1))",
+        "a=({{v}} x); k=0; echo $(( (a[k] + ${a[$k]}) / 2 + 1 ))",
+        "n={{v}}; ((n++)); echo $n",
+        "n={{v}}; m=$n; let 'n += 1' 'k=m-10'; echo $((n + k))",
+        "n={{v}}; for ((k = n; k < 11; ++k)); do :; done; echo $k",
+        "echo {{v}} >f; echo $(( $(cat f) + 1 )) | cat",
+        "m=011; n={{v}}; declare -A c; ((++c[$n])); echo $((m + 1 + ${c[010]}))",
+        "n=$N; [[ $n -eq 10 ]] && printf -v s '%%%s %ld' $n $n && [[ $s == '%010 10' ]] && echo 11",
+        'f=%02d; set -- {{v}} $N; [[ $(printf $f "$@") == 1010 ]] && echo 11',
+    ],
+)
+def test_a_value_is_decimal_by_whatever_way_it_reaches_a_number(tmp_path, line):
+    assert run(line, "010", tmp_path, {"N": "010"}) == "11\n"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from iel.runners.script import SUPERVISOR
 from iel.workflow.shell import fill_shell
 
 ENDLESS = f"{sys.executable} -S -c 'while True: print(1)'"
+LATE_CRASH = f"{sys.executable} -S -c 'import time; print(1, flush=True); time.sleep(0.3); print(2); 1 / 0'"
 
 # Each script, and what it prints.
 SUCCEED = {
@@ -49,6 +50,19 @@ SUCCEED = {
     "echo 'g() { if yes | grep -q y; then echo a; fi; }; g' >f; . ./f; g; : b; echo $_": "a\na\nb\n",
     "echo a >f; echo $(<f); cat <(<f cat)": "a\na\n",
     "echo 'yes | head -1; g() { yes | head -1; }' >f; . ./f; g; x=$(g); eval 'yes | head -1'": "y\n" * 3,
+    "seq 500000 >f; if perl -ne 'print $_' f | grep -q 7; then echo a; fi": "a\n",
+    ': 999999; if seq "$_" | grep -q 7; then echo a; fi': "a\n",
+    'echo `echo "\\$x"b`; if yes | grep -q y; then echo a; fi': "b\na\n",
+    'if eval "yes | LC_ALL=C grep -E -q y"; then echo a; fi': "a\n",
+    "echo 'V=$(yes | head -1)' >f; . ./f; echo $V": "y\n",
+    "echo 'V=$(yes | head -1) || V=n; yes | head -1 | grep y && echo $V' >f; . ./f": "y\ny\n",
+    "echo 'yes | head -1' >f; trap 'echo end' EXIT; . ./f; (. ./f); set +e; false; echo on": "y\ny\non\nend\n",
+    "echo 'false | cat & wait $! || echo a; sleep 9 & kill $!; cat <(false); wait' >f; . ./f": "a\n",
+    "sleep 9 & a=$!; true & kill $a; wait $a $!; echo on": "on\n",
+    "sleep 0 | sh -c 'sleep 0.6; echo late' & sleep 0.1; kill $!; sleep 0.7; wait": "",
+    "true & wait; exec echo on": "on\n",
+    "cat <(seq 2 | grep 3 | sort) <(yes | grep y | head -1)": "y\n",
+    "eval :; seq 2 | while read -r n; do echo $n; done | A=1 cat": "1\n2\n",
 }
 # Each script, and its status. None gets as far as to print.
 FAIL = {
@@ -76,6 +90,22 @@ FAIL = {
     "eval 'yes | head -1 >/dev/null'; false; echo on": 1,
     "eval 'x=$(yes | head -1)'; x=$(false); echo on": 1,
     "eval 'yes | head -1 >/dev/null'; false | cat; echo on": 1,
+    f"{LATE_CRASH} | head -1 >/dev/null; echo on": 1,
+    "eval :; (echo a; exit 3) | grep -q a; echo on": 3,
+    "eval '(exit 3) | head -1'; echo on": 3,
+    "echo 'V=$( (exit 3) | head -1)' >f; . ./f; echo on": 3,
+    "eval 'yes | head -1 >/dev/null'; trap : ERR; false; echo on": 1,
+    "eval 'yes | head -1 >/dev/null'; cat <(exit 3)": 3,
+    'p=(); for n in 3 0; do (exit $n) & p+=($!); done; wait "${p[@]}"; echo on': 3,
+    "(sleep 0.2; exit 3) | cat & sleep 0.2 & wait $(jobs -p); echo on": 3,
+    "(exit 3) & sleep 0.2; kill -0 $$; exit 0": 3,
+    "(exit 3) & sleep 0.2; kill -0 $$; exec true": 3,
+    "true & wait; (exit 3) || exit": 3,
+    "echo 'g() { (exit 3) & (true) & sleep 0.1; wait; }' >f; . ./f; g; echo on": 3,
+    'a=`echo "\\$x"`; (exit 3) & wait; echo on': 3,
+    "(exit 3) | cat & sleep 0.1; /bin/true; wait; echo on": 3,
+    "echo $((1 / 0))\necho on": 1,
+    "cat <(cat absent | grep a)": 1,
 }
 
 
