@@ -73,7 +73,7 @@ class CommandRunner:
                 from iel.runners.script import script_words
 
                 name = "the shell line"
-                words = script_words(context, module, program.line, env, files, ranks)
+                words = script_words(context, module, program.line, env, files, survey)
             else:
                 words = _words(context, program)
                 name = shlex.quote(words[0])
@@ -93,7 +93,7 @@ class CommandRunner:
             if status and isinstance(program, Shell):
                 from iel.runners.script import place_of_failure
 
-                name, tail = place_of_failure(program.line, tail)
+                name, tail = place_of_failure(program.line, tail, status, ranks)
             if status:
                 raise TaskError(describe_exit(name, status, tail))
         return printed.rpartition("\n")[2] if stdout is None else last_line_of(stdout.name)

@@ -28,15 +28,27 @@ SHOWN_CHARACTERS = 60
 SUPERVISOR = os.path.join(os.path.dirname(__file__), "supervisor.py")
 # A launcher kills all its ranks when one ends, so a shell has to outlast its program's grace.
 OUTLAST = "trap 'exit 143' TERM; "
+CUT_OFF = 141  # As MPICH ends a second program in one world.
+ONE_PROGRAM = (
+    "The ranks that IEL starts can run only one MPI program. If the script runs a second, "
+    'start each by `mpiexec -hosts "$IEL_HOSTS"`, or give each a module of its own.'
+)
 
 
 def script_words(
-    context: Context, module: Module, line: Text, env: dict[str, str], undo: ExitStack, ranks: "Survey | None"
+    context: Context,
+    module: Module,
+    line: Text,
+    env: dict[str, str],
+    undo: ExitStack,
+    survey: "Survey | None",
 ) -> list[str]:
     """What runs the script. Its values are added to `env`, and `undo` removes any file that it needs.
 
-    `ranks` is given if each of several ranks is to run it.
+    `survey` is given if the task has several ranks.
     """
+    ranks = None if survey is None or survey.starts_ranks else survey
+    unlaunched = survey.unlaunched_programs() if survey else []
     interpreter = interpreter_of(line)
     if wrap := wrap_of(context):  # It finds the interpreter on its own PATH.
         wrap[0] = find_program(wrap[0], os.getcwd(), context.workflow.folder, env["PATH"])
@@ -45,7 +57,7 @@ def script_words(
         return [*wrap, program, *interpreter.options, _write(context, str(line).lstrip(), undo)]
     own_variables = {name: env.get(name, "") for name, _ in module.env}
     try:
-        script = fill_shell(line, context, own_variables, ranks.mpi_programs() if ranks else ())
+        script = fill_shell(line, context, own_variables, ranks.mpi_programs() if ranks else (), unlaunched)
     except ValueError as error:
         raise TaskError(str(error)) from None
     text = OUTLAST + script.text if ranks else script.text
@@ -105,9 +117,11 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def place_of_failure(line: Text, stderr: str) -> tuple[str, str]:
+def place_of_failure(line: Text, stderr: str, status: int, ranks: "Survey | None") -> tuple[str, str]:
     """Where the script said that it stopped, and the rest of its stderr, less any echo of what IEL added."""
     stderr = "\n".join(text for text in stderr.split("\n") if "_iel_" not in text and STRICT not in text)
+    if ranks and (status == CUT_OFF or len(ranks.mpi_programs()) > 1):
+        stderr = f"{stderr.rstrip()}\n{ONE_PROGRAM}".lstrip()
     if not (found := STOPPED.search(stderr)):
         return "the shell line", stderr
     number, lines = int(found[1]), str(line).split("\n")

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from typing import NamedTuple
 
 from iel.transport.launchers import LAUNCHERS
@@ -38,6 +39,7 @@ EXPANSION = re.compile(
     r"\$(\w+)|\$\{(\w+)(?:\[[@*]\])?(?::?[-=]([^{}]*))?\}"
     r"|(?:\$\(|`)(?:which|command -v|type -[pP]) +([^\s)`]+)[)`]"
 )
+BRANCH = re.compile(r"(?<![\w./-])(else|elif)\s|;;")
 USES_MPI = re.compile(rb"mpi4py|\biel\.comm\b")
 SCRIPT_BYTES = 2**16
 SCRIPT_DEPTH = 4
@@ -49,6 +51,7 @@ class _Command(NamedTuple):
     words: tuple[str, ...]
     binaries: list[str]
     is_absent: bool  # The script may yet make its program, or load it as a module.
+    is_launch: bool
 
 
 class Survey:
@@ -62,6 +65,8 @@ class Survey:
         self._depth = 0
         self._environ = environ
         self._commands: list[_Command] = []  # Those of the line itself.
+        self._source = ""
+        self._programs: dict[Span, Span] = {}  # The word after any assignments, by each command's first word.
         self._absent = 0  # How many programs were not found.
 
     def read_line(self, line: Text, names: Names) -> None:
@@ -70,6 +75,7 @@ class Survey:
             return
         with suppress(ValueError):  # Filling the line says why.
             values = {position: as_texts(names[name]) for position, name in names_by_position(line).items()}
+            self._source = syntax_of(line).source
             self._read_syntax(syntax_of(line), values)
 
     def read_words(self, words: Sequence[str]) -> None:
@@ -108,6 +114,19 @@ class Survey:
         absent = {command.first_word for command in self._commands if command.is_absent}
         possible = absent or {command.first_word for command in self._commands}
         return list(known or (possible if len(possible) == 1 else ()))
+
+    def unlaunched_programs(self) -> list[Span]:
+        """The commands that one branch of the line gives to a launcher, and another runs alone."""
+        found = set()
+        launches = [command for command in self._commands if command.is_launch]
+        for command in self._commands:
+            words = tuple(dropwhile(lambda word: word == "exec" or ASSIGNMENT.match(word), command.words))
+            for launch in launches if words and not command.is_launch else ():
+                first, second = sorted([command.first_word.start, launch.first_word.start])
+                is_other_branch = first == second or BRANCH.search(self._source, first, second)
+                if is_other_branch and launch.words[-len(words) :] == words:
+                    found.add(command.first_word)
+        return [self._programs[word] for word in found]
 
     def _which(self, word: str) -> str | None:
         return shutil.which(word, path=self._path)
@@ -152,10 +171,15 @@ class Survey:
                 texts = list(map(filled, words))
                 for choice in {self._words(syntax, words, texts, pick) for pick in (0, -2, -1)}:
                     binaries, absent = len(self.binaries), self._absent
+                    started, self.starts_ranks = self.starts_ranks, False
                     self.read_words(choice)
+                    is_launch, self.starts_ranks = self.starts_ranks, self.starts_ranks or started
                     found_now, is_absent = self.binaries[binaries:], self._absent > absent
                     if not self._depth and choice and not PASSIVE.fullmatch(choice[0]):
-                        self._commands.append(_Command(words[0], choice, found_now, is_absent))
+                        self._commands.append(_Command(words[0], choice, found_now, is_absent, is_launch))
+                        self._programs[words[0]] = next(
+                            word for word in words if not ASSIGNMENT.match(syntax.text(word))
+                        )
         for words, body in syntax.documents:
             program = os.path.basename(filled(words[0])) if words else ":"
             if SHELLS.fullmatch(program) or self._is_run(syntax, words, commands):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from shutil import which
 
 from iel.workflow.template import Names, Text, as_text
 
@@ -11,11 +12,9 @@ EXPANSION = re.compile(
     rf"\0|\$\$|\$(?P<bare>{NAME})"
     rf"|\$\{{(?P<braced>{NAME})(?:(?P<operator>:?[-+])(?P<word>(?:[^{{}}]|\{{[^{{}}]*\}})*))?\}}"
 )
-# Other brackets may be meant for make, or for a shell that the task starts.
-SUBSTITUTION = re.compile(
-    r"(\$\(|`)\s*(pwd|nproc|date|hostname|which|whoami|id|uname|cat|dirname|basename|realpath|readlink|mktemp)\b"
-    r"|\$\(\("
-)
+# `$(CC)` and `$(shell ...)` are meant for make, and backticks may be only quotes.
+FOR_MAKE = r"[\w@<^*]+(:[^()]*)?\)|(shell|wildcard|subst|patsubst|addprefix|filter|if|call|abspath|notdir)\s"
+SUBSTITUTION = re.compile(rf"\$\((?!{FOR_MAKE})[^)]*\)?|(?:\$\(|`)\s*(?P<program>[\w./-]+)[^)`]*[)`]")
 
 
 def fill_environment(env: Sequence[tuple[str, Text]], names: Names, job: Mapping[str, str]) -> dict[str, str]:
@@ -50,8 +49,11 @@ def fill_environment(env: Sequence[tuple[str, Text]], names: Names, job: Mapping
 def misleading_part(value: Text) -> str | None:
     """What a shell would expand in the value, and `env` does not."""
     rest = EXPANSION.sub(" ", _marked(value))
-    found = SUBSTITUTION.search(rest) or re.search(rf"\$\{{[#!]?{NAME}[^}}]*\}}", rest)
-    return found[0] if found else None
+    for found in SUBSTITUTION.finditer(rest):
+        if not (program := found["program"]) or "/" in program or (program.islower() and which(program)):
+            return found[0]
+    other = re.search(rf"\$\{{[#!]?{NAME}[^}}]*\}}", rest)
+    return other[0] if other else None
 
 
 def _marked(value: Text) -> str:

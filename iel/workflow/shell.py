@@ -7,18 +7,20 @@ decides whether a value stays one word, but never whether it is run.
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from iel.workflow import template
 from iel.workflow.shell_failures import checks_for
 from iel.workflow.shell_numbers import TABLE, decimal, looking_up, read_numbers, table_of
-from iel.workflow.shell_ranks import sharing_outputs
+from iel.workflow.shell_ranks import NEEDS_LAUNCHER, sharing_outputs
 from iel.workflow.shell_syntax import DOCUMENT, MARK, VERBATIM, Span, Syntax, read_syntax
 from iel.workflow.template import Names, Text, as_text, as_texts
 
 VARIABLE = "IEL_VALUE_"
+CHECKS = "_iel_checks"
+MOST_SHOWN = 500  # Bash echoes a first line that has a syntax error, and more would crowd out its message.
 SHELLS = ("bash", "sh", "dash")  # Bash runs the scripts of all three, as only it can see a pipe fail.
 QUOTED = {'"': "{}", DOCUMENT: "{}", "'": "'\"{}\"'", "$'": "'\"{}\"$'"}
 LOOSE = r"(?<!\\)(\\\\)*(\\|(?<!\$)(\$\$)*\$)\Z"  # A backslash or dollar that is not yet part of a pair.
@@ -66,9 +68,23 @@ def names_by_position(line: Text) -> dict[int, str]:
     return {mark.start(): name for mark, name in zip(marks, line.names, strict=True)}
 
 
-def fill_shell(line: Text, names: Names, env: Mapping[str, str], mpi_programs: Iterable[Span] = ()) -> Script:
+def names_in_code(line: Text) -> set[str]:
+    """Those of the placeholders outside comments. Raises ValueError."""
+    slots = syntax_of(line).slots
+    comments = {position for position, slot in slots.items() if slot.quote == "#"}
+    return {name for position, name in names_by_position(line).items() if position not in comments}
+
+
+def fill_shell(
+    line: Text,
+    names: Names,
+    env: Mapping[str, str],
+    mpi_programs: Iterable[Span] = (),
+    unlaunched: Sequence[Span] = (),
+) -> Script:
     """`env` has the module's own variables, and `mpi_programs` the first word of each MPI program's command.
 
+    `unlaunched` has the first word of each that may be run without the launcher that the script has for it.
     Raises ValueError for a value that cannot stay text.
     """
     syntax = syntax_of(line)
@@ -76,6 +92,7 @@ def fill_shell(line: Text, names: Names, env: Mapping[str, str], mpi_programs: I
     filler = _Filler(syntax)
     edits = list(sharing_outputs(syntax, mpi_programs))
     edits += [(Span(position, position), text) for position, text in checks.insertions]
+    edits += [(Span(word.start, word.start), '${_iel_launch+"$_iel_launch"} ') for word in unlaunched]
     edits += [filler.fill(position, name, names[name]) for position, name in names_by_position(line).items()]
     numbers = read_numbers(syntax)
     numbers.check_variables(filler.texts, env)
@@ -85,7 +102,12 @@ def fill_shell(line: Text, names: Names, env: Mapping[str, str], mpi_programs: I
     if numbers.are_read and (table := table_of(values)):
         filler.variables[TABLE] = table
         text = f'eval "${TABLE}"; {looking_up(text)}'
-    text = " ".join([checks.before, *filler.arrays, text]) + checks.after
+    if unlaunched:
+        text = f"{NEEDS_LAUNCHER} {text}"
+    before = checks.before
+    if len(before) > MOST_SHOWN:
+        filler.variables[CHECKS], before = before, f'eval "${CHECKS}"; unset {CHECKS};'
+    text = " ".join([before, *filler.arrays, text]) + checks.after
     return Script(text, filler.variables, checks.needs_supervisor)
 
 

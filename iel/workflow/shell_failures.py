@@ -54,11 +54,12 @@ QUESTIONS = """_iel_step() {
     [[ ${FUNCNAME[1]-} != _iel_* ]] || return 0;
     (($1 == 141)) || _iel_cut=;
     [[ ! $_iel_lifted$_iel_relaxed ]] || _iel_restore;
-    [[ ${!-} == "$_iel_newest" || $2 == *_iel_job* ]] || _iel_find_jobs;
+    [[ ${!:-} == "$_iel_newest" || $2 == *_iel_job* ]] || _iel_find_jobs;
     [[ -o pipefail && $2 != *_iel_* ]] || return 0;
     local line=;
     case " $2" in
-        *grep*" -"[qlm]*|*grep*" -"[a-zA-Z][qlm]*|*grep*" -"[a-zA-Z][a-zA-Z]q*|*grep*" --"[qsm][uia][ilx]*) ;;
+        *grep*" -"[qlm]*|*grep*" -"[a-zA-Z][qlm]*|*grep*" -"[a-zA-Z][a-zA-Z]q*) ;;
+        *grep*--quiet*|*grep*--silent*|*grep*--max-count*) ;;
         *grep\\ *|*[\\ /]head|*[\\ /]head\\ *|*sed\\ *q*|*awk\\ *exit*)
             [[ ! -f ${BASH_SOURCE[1]-} ]] || mapfile -s "$(($3 - 1))" -n 1 line <"${BASH_SOURCE[1]}";
             [[ " ${line-}" == *[[:space:]]if\\ * || ${line-} == *elif\\ * ||
@@ -101,26 +102,29 @@ _iel_substitution() {
 _iel_substituted() {
     (($1 == 0)) || { (($1 == 141)) && read -t 0 -u 1; } || _iel_note failed "$1" "$2";
 };"""
-# `wait` gives the status of any of its jobs that failed. A job that the script has waited for by name, or has
+# `wait` gives the status of any of its jobs that failed. One that the script has waited for by name, or
 # killed, is the script's own concern. After `wait -n`, bash may no longer know the job that it returned.
-# A job that is not marked is found by `$!`, which `disown` tells from a process substitution. In a subshell,
-# `jobs` would not list one that has ended.
+# An unmarked job is found by `$!`, which `disown` tells from a process substitution. In a subshell,
+# `jobs` would not list one that has ended, so it writes to a here-string.
 JOBS = """_iel_jobs=() _iel_seen=() _iel_ended=() _iel_lost= _iel_newest=;
 _iel_job=_iel_job _iel_leave=_iel_leave;
 _iel_job() { _iel_newest=$! _iel_jobs[$!]=$BASHPID _iel_seen[$!]=$2; "${_iel_note-:}" job "$!" "$1"; };
 _iel_find_jobs() {
-    local list pid pids;
+    local pid pids=(0 0);
     _iel_newest=$!;
-    disown -h "$!" 2>/dev/null && list=$(PATH=/bin:/usr/bin mktemp) || return 0;
-    { jobs -p %+ || echo 0; jobs -p; } >>"$list" 2>/dev/null; mapfile -t pids <"$list"; /bin/rm -f "$list";
-    _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_seen[pids[0]]=found _iel_lost=127;
-    for pid in "${pids[@]}"; do [[ ${_iel_seen[pid]-} ]] || _iel_jobs[pid]=$BASHPID _iel_seen[pid]=found; done;
+    disown -h "$!" 2>/dev/null || return 0;
+    { { jobs -p %+ || :; jobs -p; } >>/dev/fd/0 && mapfile -t pids || :; } <<<0 2>/dev/null;
+    _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_seen[${pids[1]-0}]=found _iel_lost=127;
+    for pid in "${pids[@]:1}"; do
+        [[ ${_iel_seen[pid]-} ]] || _iel_jobs[pid]=$BASHPID _iel_seen[pid]=found;
+    done;
 };
 _iel_forget() {
     local word;
     for word; do
         [[ $word != %* ]] || word=$(jobs -p "$word" 2>/dev/null) || :;
-        [[ -z $word || $word == *[!0-9]* ]] || { unset "_iel_jobs[$word]"; "${_iel_note-:}" known "$word" 0; };
+        [[ $word && $word != *[!0-9]* ]] || continue;
+        unset "_iel_jobs[$word]"; "${_iel_note-:}" known "$word" 0;
     done;
 };
 _iel_collect() {
@@ -214,7 +218,7 @@ def checks_for(syntax: Syntax) -> Checks:
     if has_unmarked:
         before += [UNMARKED, QUESTIONS]
     if syntax.is_understood:
-        # Bash forgets all but the last status of a pipe that ended as a job, so a subshell holds each such pipe.
+        # Bash forgets all but the last status of a pipe that ended as a job, so a subshell holds it.
         ends = {job.start: job.end for job in jobs if not _kills_by_other_means(syntax)}
         piped = [Span(stages[0].start, stages[-1].end) for stages in pipes]
         piped = [span for span in piped if syntax.source[span.end : ends.get(span.start, 0)].strip() == "&"]
@@ -230,7 +234,7 @@ def checks_for(syntax: Syntax) -> Checks:
         insertions += [(span.start, opener) for span, opener, _ in wraps]
         if has_unmarked or jobs:
             after = f"\n\n{AFTER_JOBS}"
-            insertions += [(word.start, "${_iel_leave-} ") for word in _exits(syntax)]
+            insertions += [(word.start, '${_iel_leave+"$_iel_leave"} ') for word in _exits(syntax)]
         if has_unmarked:  # The traps leave alone a command that has one of IEL's names.
             lasts = {stages[-1].start for stages in marked}
             insertions += [(word.end, " ${_iel_marked-}") for word in _programs(syntax, lasts)]

@@ -7,6 +7,15 @@ from iel.workflow.shell_syntax import Span, Syntax
 
 TEE = """sh -c 'tee "$@" </dev/null && exec tee -a "$@"' tee"""
 OF_THE_RANK = re.compile(r"^hostname\b|\$(\{?(IEL_SEAT|HOSTNAME|SLURM_PROCID|\w+_RANK(ID)?)|\(hostname)\b")
+ONE_RANK = (
+    "this would run on one rank, since a script that has a launcher is run once. "
+    "Start it by mpiexec here too, or leave out every launcher, and IEL starts the ranks."
+)
+# It is followed by the command's words, which show only now whether they hold a launcher.
+NEEDS_LAUNCHER = (
+    "_iel_launch=_iel_launch; _iel_launch() { [[ $* =~ mpiexec|mpirun|srun|aprun|jsrun|ibrun ]] || "
+    f'{{ echo "$1: {ONE_RANK}" >&2; exit 1; }}; "$@"; }};'
+)
 CHOOSES = re.compile(r"\b(if|case|test)\s|\[\s|\(\(")
 
 

@@ -45,11 +45,31 @@ def test_no_rank_writes_over_what_another_sent_to_the_same_file(project):
               {sys.executable} world.py >out 2>&1
             size: 2
           tee: {{shell: {sys.executable} world.py | tee teed | cat &>piped, size: 2}}
+          loop: {{shell: "f() {{ {sys.executable} world.py; }}; for n in 1; do f; done >looped", size: 2}}
+          exec: {{shell: exec >rest; {sys.executable} world.py, size: 2}}
         """
     )
-    for name in ("out", "teed", "piped"):
+    for name in ("out", "teed", "piped", "looped", "rest"):
         assert sorted((project.folder / name).read_text().splitlines()) == ["rank 0", "rank 1"]
     assert (project.folder / "deck").read_text() == "1\n2\n"
+
+
+def test_a_program_that_would_lack_its_ranks_fails_with_the_remedy(project):
+    project.write("world.py", "from mpi4py import MPI")
+    world = f"{sys.executable} world.py"
+    project.run(
+        f"""
+        modules:
+          branch: {{shell: "if false; then srun {world}; else A=1 {world}; fi", size: 2}}
+          variable: {{shell: "RUN=; if false; then RUN=srun; fi; $RUN {world}", size: 2}}
+          serial: {{shell: "{world}; if false; then srun {world}; fi", size: 2}}
+          second: {{shell: "{world}; {world}; false", size: 2}}
+        """,
+        exits=1,
+    )
+    tasks = project.tasks()
+    assert all("would run on one rank" in tasks[name]["error"] for name in ("branch", "variable"))
+    assert tasks["serial"]["state"] == "done" and "only one MPI program" in tasks["second"]["error"]
 
 
 def test_every_rank_gets_its_grace_even_below_a_shell(project):

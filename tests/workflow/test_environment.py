@@ -2,7 +2,7 @@
 
 import pytest
 
-from iel.workflow.environment import fill_environment
+from iel.workflow.environment import fill_environment, misleading_part
 from iel.workflow.template import parse
 
 JOB = {"HOME": "/home/a", "EMPTY": "", "ODD": "$HOME"}
@@ -36,3 +36,9 @@ def test_a_name_that_the_job_lacks_is_an_earlier_entry_or_an_error():
     assert filled(ROOT="/opt", HOME="/new", BIN="$ROOT/bin:$HOME")["BIN"] == "/opt/bin:/home/a"
     with pytest.raises(ValueError, match=r"\$\{SCRATCH:-text\}"):
         filled(TMPDIR="$SCRATCH/tmp")
+
+
+def test_a_command_is_told_from_what_make_would_expand():
+    commands = ["$(git rev-parse HEAD)", "$(absent --version)", "$(pwd)", "`uname -m`", "$(./v)", "$((1))"]
+    texts = ["$(CC) $(prefix)/bin $(shell pwd) $(SRC:.c=.o)", "$$(pwd)", "the `tolerance` key"]
+    assert [text for text in commands + texts if misleading_part(text)] == commands

@@ -107,7 +107,7 @@ def test_a_number_keeps_its_spelling_as_text(tmp_path):
         "set -u; i=${UNSET:-{{v}}}; j=$i; echo $((j + 1))",
         "a=({{v}} x); k=0; echo $(( (a[k] + ${a[$k]}) / 2 + 1 ))",
         "n={{v}}; ((n++)); echo $n",
-        "n={{v}}; m=$n; let 'n += 1' 'k=m-10'; echo $((n + k))",
+        "n={{v}}; m=$n; let 'n += 1' 'k=m-9'; echo $((n * k))",
         "n={{v}}; for ((k = n; k < 11; ++k)); do :; done; echo $k",
         "echo {{v}} >f; echo $(( $(cat f) + 1 )) | cat",
         "m=011; n={{v}}; declare -A c; ((++c[$n])); echo $((m + 1 + ${c[010]}))",

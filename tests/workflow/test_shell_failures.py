@@ -56,10 +56,11 @@ SUCCEED = {
     'if eval "yes | LC_ALL=C grep -E -q y"; then echo a; fi': "a\n",
     "echo 'V=$(yes | head -1)' >f; . ./f; echo $V": "y\n",
     "echo 'V=$(yes | head -1) || V=n; yes | head -1 | grep y && echo $V' >f; . ./f": "y\ny\n",
-    "echo 'yes | head -1' >f; trap 'echo end' EXIT; . ./f; (. ./f); set +e; false; echo on": "y\ny\non\nend\n",
+    "echo 'yes | head -1' >f; trap 'echo b' EXIT; . ./f; (. ./f); set +e; false; echo a": "y\ny\na\nb\n",
     "echo 'false | cat & wait $! || echo a; sleep 9 & kill $!; cat <(false); wait' >f; . ./f": "a\n",
     "sleep 9 & a=$!; true & kill $a; wait $a $!; echo on": "on\n",
     "sleep 0 | sh -c 'sleep 0.6; echo late' & sleep 0.1; kill $!; sleep 0.7; wait": "",
+    "set -u; eval :; IFS=_; exit 0": "",
     "true & wait; exec echo on": "on\n",
     "cat <(seq 2 | grep 3 | sort) <(yes | grep y | head -1)": "y\n",
     "eval :; seq 2 | while read -r n; do echo $n; done | A=1 cat": "1\n2\n",
@@ -114,7 +115,8 @@ def run(text, folder):
     supervisor = [sys.executable, "-I", "-S", SUPERVISOR] if script.needs_supervisor else []
     words = [*supervisor, shutil.which("bash"), "-c", script.text, "bash"]
     with open(folder / "out", "ab") as out, open(folder / "err", "ab") as err:
-        child = subprocess.Popen(words, cwd=folder, stdout=out, stderr=err, start_new_session=True)
+        env = os.environ | script.variables
+        child = subprocess.Popen(words, cwd=folder, env=env, stdout=out, stderr=err, start_new_session=True)
     try:
         status = child.wait(30)
     finally:

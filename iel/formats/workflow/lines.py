@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from shutil import which
 
+from msgspec.structs import replace
+
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import Reader
 from iel.workflow.environment import misleading_part
 from iel.workflow.errors import InputError
+from iel.workflow.records import Module, Shell
+from iel.workflow.tasks import placeholders_of
 from iel.workflow.template import PLACEHOLDER, Text, names_in
 from iel.workflow.text import read_text
 
@@ -47,6 +51,16 @@ def read_script(reader: Reader, node: Node, what: str, is_wide: bool) -> Text:
                 "Put $IEL_SEAT in the file's name, or write the file by `stdout` or by >>.",
             )
     return line
+
+
+def placeholders_in_use(module: Module) -> set[str]:
+    """One that stands in a script's comment changes nothing."""
+    if isinstance(module.kind, Shell) and "#" in str(module.kind.line):
+        from iel.workflow.shell import names_in_code
+
+        with suppress(ValueError):  # Its task says why.
+            return names_in_code(module.kind.line) | placeholders_of(replace(module, kind=Shell("")))
+    return placeholders_of(module)
 
 
 def check_shell_in_command(reader: Reader, node: Node, words: Sequence[Text]) -> None:

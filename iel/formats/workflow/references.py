@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from iel.formats.workflow.document import Node
 from iel.formats.workflow.fields import Reader
+from iel.formats.workflow.lines import placeholders_in_use
 from iel.workflow.errors import InputError, suggest
 from iel.workflow.records import Group, Module, Search, Shell, Variants
 from iel.workflow.references import OWN_OUTPUT, reference_in
 from iel.workflow.space import Branched, Drawn
-from iel.workflow.tasks import placeholders_of
 from iel.workflow.template import TASK_NAMES, Text, names_in, parse
 from iel.workflow.text import read_text
 
@@ -79,7 +79,7 @@ def _check_space_is_used(reader: Reader, search: Search, trials: Sequence[Module
     """A function gets every key as an argument, but a program gets only those that it names."""
     if not trials or not all(trial.is_program for trial in trials):
         return
-    named = {name for trial in trials for name in placeholders_of(trial)}
+    named = {name for trial in trials for name in placeholders_in_use(trial)}
     for _, source in (template for trial in trials for template in trial.templates):
         if not isinstance(source, str):
             return  # Which file it is depends on the task.

@@ -93,6 +93,6 @@ def test_a_program_must_name_each_key_of_its_space(read, errors):
     read(workflow({"variants": ["a", "b"]}, a={"command": "fit"}, b={"command": "fit {{x}}"}, s=SEARCH))
     space = {"x": [1, 2], "y": {"values": [1, 2], "when": {"x": 1}}}
     read(workflow({"command": "fit {{y}}"}, s=SEARCH | {"space": space}))
-    for module in ({"command": "fit {{p}}"}, {"variants": ["a"]}):
+    for module in ({"command": "fit {{p}}"}, {"variants": ["a"]}, {"shell": "fit {{p}} # {{x}}"}):
         (error,) = errors(workflow(module, a={"shell": "fit"}, s=SEARCH))
         assert '"m" never names {{x}}' in error
