@@ -54,7 +54,7 @@ QUESTIONS = """_iel_step() {
     [[ ${FUNCNAME[1]-} != _iel_* ]] || return 0;
     (($1 == 141)) || _iel_cut=;
     [[ ! $_iel_lifted$_iel_relaxed ]] || _iel_restore;
-    [[ ${!:-} == "$_iel_newest" || $2 == *_iel_job* ]] || _iel_find_jobs;
+    [[ $2 == *_iel_job* ]] || _iel_find_jobs;
     [[ -o pipefail && $2 != *_iel_* ]] || return 0;
     local line=;
     case " $2" in
@@ -110,7 +110,8 @@ JOBS = """_iel_jobs=() _iel_seen=() _iel_ended=() _iel_lost= _iel_newest=;
 _iel_job=_iel_job _iel_leave=_iel_leave;
 _iel_job() { _iel_newest=$! _iel_jobs[$!]=$BASHPID _iel_seen[$!]=$2; "${_iel_note-:}" job "$!" "$1"; };
 _iel_find_jobs() {
-    local pid pids=(0 0);
+    local - pid pids=(0 0); set +u;
+    [[ $! != "$_iel_newest" ]] || return 0;
     _iel_newest=$!;
     disown -h "$!" 2>/dev/null || return 0;
     { { jobs -p %+ || :; jobs -p; } >>/dev/fd/0 && mapfile -t pids || :; } <<<0 2>/dev/null;

@@ -57,7 +57,7 @@ SUCCEED = {
     "echo 'V=$(yes | head -1)' >f; . ./f; echo $V": "y\n",
     "echo 'V=$(yes | head -1) || V=n; yes | head -1 | grep y && echo $V' >f; . ./f": "y\ny\n",
     "echo 'yes | head -1' >f; trap 'echo b' EXIT; . ./f; (. ./f); set +e; false; echo a": "y\ny\na\nb\n",
-    "echo 'false | cat & wait $! || echo a; sleep 9 & kill $!; cat <(false); wait' >f; . ./f": "a\n",
+    "echo 'true | false & wait $! || echo a; sleep 9 & kill $!; cat <(false); wait' >f; . ./f": "a\n",
     "sleep 9 & a=$!; true & kill $a; wait $a $!; echo on": "on\n",
     "sleep 0 | sh -c 'sleep 0.6; echo late' & sleep 0.1; kill $!; sleep 0.7; wait": "",
     "set -u; eval :; IFS=_; exit 0": "",
