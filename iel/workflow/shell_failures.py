@@ -110,12 +110,13 @@ JOBS = """_iel_jobs=() _iel_seen=() _iel_ended=() _iel_lost= _iel_newest=;
 _iel_job=_iel_job _iel_leave=_iel_leave;
 _iel_job() { _iel_newest=$! _iel_jobs[$!]=$BASHPID _iel_seen[$!]=$2; "${_iel_note-:}" job "$!" "$1"; };
 _iel_find_jobs() {
-    local - pid pids=(0 0); set +u;
-    [[ $! != "$_iel_newest" ]] || return 0;
+    local pid pids=(0);
+    if [[ $- == *u* ]]; then set +u; pid=$!; set -u; else pid=$!; fi;
+    [[ $pid != "$_iel_newest" ]] || return 0;
     _iel_newest=$!;
     disown -h "$!" 2>/dev/null || return 0;
-    { { jobs -p %+ || :; jobs -p; } >>/dev/fd/0 && mapfile -t pids || :; } <<<0 2>/dev/null;
-    _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_seen[${pids[1]-0}]=found _iel_lost=127;
+    { jobs -p >>/dev/fd/0 && mapfile -t pids || :; } <<<0 2>/dev/null;
+    _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_seen[${pids[-1]}]=found _iel_lost=127;
     for pid in "${pids[@]:1}"; do
         [[ ${_iel_seen[pid]-} ]] || _iel_jobs[pid]=$BASHPID _iel_seen[pid]=found;
     done;
