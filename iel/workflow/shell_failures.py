@@ -104,8 +104,8 @@ _iel_substituted() {
 };"""
 # `wait` gives the status of any of its jobs that failed. One that the script has waited for by name, or
 # killed, is the script's own concern. After `wait -n`, bash may no longer know the job that it returned.
-# An unmarked job is found by `$!`, which `disown` tells from a process substitution. In a subshell,
-# `jobs` would not list one that has ended, so it writes to a here-string.
+# An unmarked job is found by `$!`, which `disown` tells from a process substitution. If it has
+# ended already, only the file's text can. `jobs` writes to a here-string, as a subshell would miss some.
 JOBS = """_iel_jobs=() _iel_seen=() _iel_ended=() _iel_lost= _iel_newest=;
 _iel_job=_iel_job _iel_leave=_iel_leave;
 _iel_job() { _iel_newest=$! _iel_jobs[$!]=$BASHPID _iel_seen[$!]=$2; "${_iel_note-:}" job "$!" "$1"; };
@@ -114,7 +114,12 @@ _iel_find_jobs() {
     if [[ $- == *u* ]]; then set +u; pid=$!; set -u; else pid=$!; fi;
     [[ $pid != "$_iel_newest" ]] || return 0;
     _iel_newest=$!;
-    disown -h "$!" 2>/dev/null || return 0;
+    if ! disown -h "$!" 2>/dev/null; then
+        [[ -f ${BASH_SOURCE[2]-} && $BASH_SUBSHELL == 0 ]] || return 0;
+        IFS= read -r -d '' pid <"${BASH_SOURCE[2]}" || :;
+        [[ $pid == *[\\<\\>]\\(* ]] || _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_lost=127;
+        return 0;
+    fi;
     { jobs -p >>/dev/fd/0 && mapfile -t pids || :; } <<<0 2>/dev/null;
     _iel_jobs[$!]=$BASHPID _iel_seen[$!]=found _iel_seen[${pids[-1]}]=found _iel_lost=127;
     for pid in "${pids[@]:1}"; do

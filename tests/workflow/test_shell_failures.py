@@ -102,7 +102,7 @@ FAIL = {
     "(exit 3) & sleep 0.2; kill -0 $$; exit 0": 3,
     "(exit 3) & sleep 0.2; kill -0 $$; exec true": 3,
     "true & wait; (exit 3) || exit": 3,
-    "echo 'g() { (exit 3) & (true) & sleep 0.1; wait; }' >f; . ./f; g; echo on": 3,
+    "echo 'g() { false & true & sleep 0.1; wait; }' >f; . ./f; g; echo on": 1,
     'a=`echo "\\$x"`; (exit 3) & wait; echo on': 3,
     "(exit 3) | cat & sleep 0.1; /bin/true; wait; echo on": 3,
     "echo $((1 / 0))\necho on": 1,
