@@ -20,6 +20,7 @@ from iel.workflow.template import fill, fill_text, fill_texts
 CODE = frozenset({"call", "import", "script", "program", "library", "kernel", "binary", "templates"})
 DECLARED = CODE | {"reads", "inputs", "stdin", "reference"}
 INTERPRETER = r"(?<![\w.-])(python[\d.]*|(ba|da|z)?sh|Rscript|julia|perl|ruby|node|awk -f|source|\.)"
+RUN_WORD = re.compile(rf"(?=({INTERPRETER}\s+(-\S+\s+)*\S+))")
 FILE_LIKE = re.compile(r"/[^/\s]*(\.[A-Za-z]\w*|[*?\]][^/\s]*)$")
 MOST_SCRIPT_LETTERS = 2**16
 UNNAMEABLE = (LookupError, ValueError, OSError, InputError)  # The task then fails, and says why.
@@ -38,7 +39,7 @@ def named_for(scope: Scope, known: Mapping[str, str]) -> dict[str, str]:
         if key == "program":  # A shell line may build what it runs, though hardly a script.
             is_built = _is_also_a_word(name, line) or not _first_line(path).startswith(b"#!")
             named[path] = "shell" if isinstance(scope.module.kind, Shell) and is_built else key
-        else:
+        elif any(os.path.basename(path) in run[1] for run in RUN_WORD.finditer(line)):  # Compiling is slow.
             is_run = re.search(rf"{INTERPRETER}\s+(-\S+\s+)*\S*(?<![\w.-]){name}(?![\w.])", line)
             named[path] = "script" if is_run and not _is_also_a_word(name, line) else key
     scripts = [path for path, key in named.items() if key in ("script", "program")]

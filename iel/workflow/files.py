@@ -9,7 +9,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from shutil import which
+from time import monotonic
 from typing import Any
 
 from msgspec import Struct
@@ -49,7 +51,7 @@ class File(Struct, frozen=True, gc=False):
 
 def located(folder: str, name: str) -> str:
     """The absolute path of a name in a folder, spelt one way. `..` after a link leads where it would."""
-    path = os.path.join(folder, name)
+    path = name if name.startswith("/") or not folder else f"{folder.rstrip('/')}/{name}"
     plain = os.path.normpath(path)
     if "/../" in f"{path}/" and "\0" not in path:
         above, _, rest = f"{path}/".rpartition("/../")
@@ -344,6 +346,12 @@ def _on_path(scope: Scope, word: str, cwd: str) -> str | None:
     if any(name == "PATH" for name, _ in scope.module.env):
         with suppress(ValueError, NotKnownYet):
             path = fill_environment(scope.module.env, scope, os.environ)["PATH"]
+    return _which(word, path, cwd, int(monotonic()))
+
+
+@lru_cache(256)
+def _which(word: str, path: str, cwd: str, second: int) -> str | None:
+    """It looks once a second."""
     found = which(word, path=os.pathsep.join(located(cwd, folder) for folder in path.split(os.pathsep)))
     return None if found is None or found.startswith(SYSTEM_FOLDERS) else found
 
