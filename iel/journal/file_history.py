@@ -10,6 +10,8 @@ from iel.journal.past import Past
 from iel.journal.records import Ended
 from iel.workflow.tasks import Key
 
+LOADED = ("call", "import")  # The keys of files that a worker keeps for all of a module's tasks.
+
 
 class Write(NamedTuple):
     end: float
@@ -25,6 +27,12 @@ def common_files(past: Past) -> dict[str, list[TaskFile]]:
         everywhere = set(last[0].read).intersection(*(line.read for line in last[1:]))
         common[module] = [file for file in last[0].read if file in everywhere]
         if any(len(line.read) > len(everywhere) for line in last):
+            uneven.add(module)
+    # A task that no line covers, as one that was carried over may be, read none of those files.
+    named = {module for module, files in common.items() if any(file.key not in LOADED for file in files)}
+    for record in past.ended.values() if named else ():
+        if (module := past.module_of(record.task)) in named and record.ranks and not past.shared_by(record):
+            common[module] = []
             uneven.add(module)
     for record in past.ended.values() if uneven else ():
         if (module := past.module_of(record.task)) in uneven and record.ranks:

@@ -75,7 +75,9 @@ class Edits:
         spelt = {group.name: _spelt(group) for group in past.launched.groups}
         self._respelt = {group.name for group in groups if spelt.get(group.name) != _spelt(group)}
         self._names_in, self._is_uniform = cache(_names_in_template), cache(self._has_same_files)
-        self._files = edits = FileEdits(past, workflow, folder, kept, self._remains, self._named_by)
+        self._files = edits = FileEdits(
+            past, workflow, folder, kept, self._remains, self._named_by, self._lasting
+        )
         self.fingerprints = edits.prints
         self.gone_temps = edits.gone_temps  # Absolute paths, by the task that made them.
         # If a task starts over, so must these, each with the reason: they made files that it needs.
@@ -95,6 +97,12 @@ class Edits:
         home = past.launched.groups[root.group].each.point(root.instance)
         given = Given(read_given(line.values) if line else {}, home, past.variants.get(old))
         return Scope(self._workflow, self._folder, key, given)
+
+    def _lasting(self, old: Key) -> list[str]:
+        if key := old if self._same_groups else self._numbers().key(old):
+            with suppress(*UNNAMEABLE):
+                return [file.path for file in files.outputs(self._scope(old, key)) if not file.temp]
+        return []
 
     def _named_by(self, old: Key) -> dict[str, bool]:
         if key := old if self._same_groups else self._numbers().key(old):

@@ -70,8 +70,13 @@ class FileEdits:
         kept: Collection[Key],
         remains: Callable[[Key], bool],
         named_by: Callable[[Key], Mapping[str, bool]],
+        lasting: Callable[[Key], Collection[str]],
     ) -> None:
-        """`named_by` gives an unfinished task's files, and whether it is sure to write each."""
+        """`named_by` gives an unfinished task's files, and whether it is sure to write each.
+
+        `lasting` gives a task's outputs that are not `temp` now.
+        """
+        self._lasting = lasting
         folder = workflow.folder
         self.prints = Fingerprints(run_dir, folder)
         self._restarted = {name for name, module in workflow.modules.items() if module.restart}
@@ -200,6 +205,13 @@ class FileEdits:
             self.doubts.setdefault(task, f"{self._shown(file)} changed while it ran")
         if file.key not in ("outputs", "stdout", "temp"):
             return file
+        if file.key == "temp" and any(f"{path}/".startswith(f"{one}/") for one in self._lasting(task)):
+            file = replace(file, key="outputs")
+            if not os.path.exists(path) and task not in self._kept:
+                self.changes.setdefault(
+                    task, f"its output {self._shown(file)} is gone, and is no longer temp"
+                )
+                return file
         if file.key == "temp" and not os.path.exists(path):
             if not any(path.startswith(gone + os.sep) for gone in self.gone_temps.get(task, ())):
                 self.gone_temps.setdefault(task, []).append(path)

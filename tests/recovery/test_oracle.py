@@ -9,7 +9,7 @@ import pytest
 from tests.running import ROOT, finish
 
 
-@pytest.mark.parametrize("seed", [0, 100])
+@pytest.mark.parametrize("seed", [1012, 1016])
 def test_resumes_after_random_edits_equal_fresh_runs(project, seed):
     path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     done = finish(
