@@ -1,16 +1,21 @@
 """What the tasks of an earlier launch are known to have done to files."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 from iel.journal.fingerprints import APPENDED, MADE, REMOVED, REWRITTEN, UNDECLARED, Fingerprint, TaskFile
+from iel.journal.folder import journal_path
 from iel.journal.past import Past
 from iel.journal.records import Ended
 from iel.workflow.tasks import Key
 
 LOADED = ("call", "import")  # The keys of files that a worker keeps for all of a module's tasks.
+UNDECLARED_WRITE = re.compile(rb'"(?:made|rewritten)",\[\d+,\d+,(\d+),')
 
 
 class Write(NamedTuple):
@@ -38,6 +43,17 @@ def common_files(past: Past) -> dict[str, list[TaskFile]]:
         if (module := past.module_of(record.task)) in uneven and record.ranks:
             record.read = list(dict.fromkeys(past.read_by(record)).keys() - set(common[module])) or None
     return common
+
+
+def written_by_other_runs(run_dir: Path, folder: Path, since: float) -> set[int]:
+    """The `changed` times of the undeclared files that later runs, beside this one or in `runs/`, left."""
+    found: set[int] = set()
+    for other in {*run_dir.parent.glob("*"), *folder.glob("runs/*")} - {run_dir}:
+        with suppress(OSError):
+            if (journal := journal_path(other)).stat().st_mtime > since:
+                with journal.open("rb") as lines:
+                    found.update(int(time) for line in lines for time in UNDECLARED_WRITE.findall(line))
+    return found
 
 
 class FileHistory:

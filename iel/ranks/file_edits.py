@@ -12,11 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from iel.journal.file_history import FileHistory, common_files
+from iel.journal.file_history import FileHistory, common_files, written_by_other_runs
 from iel.journal.fingerprints import (
     APPENDED,
     FOLDER,
     MADE,
+    REMOVED,
     REWRITTEN,
     RUN_DIR,
     SHARED_BYTES,
@@ -99,6 +100,8 @@ class FileEdits:
         )
         self._readers.update((module, file.path) for module, files in self.common.items() for file in files)
         self._counts = Counter(past.module_of(record.task) for record in records)
+        self._read = {path for _, path in self._readers}
+        self._by_other_runs = cache(lambda: written_by_other_runs(run_dir, folder, past.launched.time))
         self._is_odd = cache(self._may_be_edit)
         self._last_end = cache(lambda: max(record.end or 0.0 for record in past.ended.values()))
         for record in records:
@@ -203,6 +206,8 @@ class FileEdits:
             if task in self._kept:
                 return replace(file, key=MADE)
             self.doubts.setdefault(task, f"{self._shown(file)} changed while it ran")
+        if file.key in (MADE, REWRITTEN, REMOVED):
+            return self._judge_undeclared(record, file)
         if file.key not in ("outputs", "stdout", "temp"):
             return file
         if file.key == "temp" and any(f"{path}/".startswith(f"{one}/") for one in self._lasting(task)):
@@ -217,6 +222,26 @@ class FileEdits:
                 self.gone_temps.setdefault(task, []).append(path)
             return file
         return self._settle(record, file, self._author_of_output)
+
+    def _judge_undeclared(self, record: Ended, file: TaskFile) -> TaskFile:
+        """Another run may have written over it, or the user have replaced an input that the task used up."""
+        task, now = record.task, glance(self._locate(file.path))
+        if now is None or now.size == FOLDER or self._is_unchanged(file.path, file.found):
+            return file
+        if task in self._kept:
+            return self._as_now(file)
+        unfinished = self._unfinished().get(file.path)
+        if self._was_left_by_task(file, record.end or 0.0) or (unfinished and unfinished[0]):
+            return file
+        if file.key != REMOVED and now.changed in self._by_other_runs():
+            if unfinished or file.path in self._read:
+                self.changes.setdefault(task, f"another run has written its file {self._shown(file)}")
+        elif not self._history.is_made(file.path) and not self._changed_during(file, record.start or 0.0):
+            if file.key == REMOVED:
+                self.changes.setdefault(task, f"its file {self._shown(file)} is new")
+            elif not (unfinished and self._may_postdate_journal(False)):
+                self.doubts.setdefault(task, f"{self._shown(file)} has changed")
+        return file
 
     def _may_be_edit(self, module: str, path: str) -> bool:
         """Whether a file that the module's tasks have in common changed under some, and only there."""

@@ -17,8 +17,8 @@ from iel.runners.old_links import drop_old_links
 from iel.runners.overwrites import check_overwrite, is_named
 from iel.runners.ownership import Owner, Target
 from iel.runners.scores import scores_file
-from iel.workflow.claims import is_within
-from iel.workflow.files import File, writes
+from iel.workflow.claims import entry_of, is_within
+from iel.workflow.files import File, referred, writes
 
 INSIDE = "Name something inside it."
 
@@ -96,6 +96,14 @@ class TaskFiles:
                     f'it ended without making its output "{target.file.name}", {target.file.path}. '
                     f"Have it write {{{{outputs.{target.file.name}}}}}, or correct `outputs`."
                 )
+            if target.file.key == "outputs" and not target.file.temp and target.path.is_symlink():
+                real = os.path.realpath(target.path)
+                for temp in (file for file in referred(self._context) if file.temp):
+                    if is_within(real, entry_of(temp.path)):
+                        raise TaskError(
+                            f'its output "{target.file.name}" is a link to {temp.path}, which is `temp`. '
+                            "Copy that file, or take `temp` off it."
+                        )
 
     def __enter__(self) -> Self:
         return self

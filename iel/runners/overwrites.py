@@ -32,7 +32,7 @@ def check_overwrite(target: Target) -> None:
 
 
 def is_named(target: Target) -> bool:
-    """Whether a word or argument leads to the file, other than by `{{outputs.NAME}}` or after `>`."""
+    """Whether a word or argument leads to or into the file, other than by `{{outputs.NAME}}` or after `>`."""
     scope, module = copy(target.context), target.context.module
     elsewhere = tuple(replace(output, path=os.devnull) for output in module.outputs)
     scope.module = replace(module, stdout=None, outputs=elsewhere)
@@ -40,8 +40,9 @@ def is_named(target: Target) -> bool:
     candidates = (file.path for file in may_read(scope))
     return any(
         path in (entry_of(named), os.path.realpath(named))
+        or (is_within(entry_of(named), path) and os.path.isfile(named))
         for named in candidates
-        if os.path.basename(named) == name or os.path.islink(named)
+        if name in named.split(os.sep) or os.path.islink(named)
     )
 
 

@@ -20,6 +20,7 @@ from iel.workflow.template import fill, fill_text, fill_texts
 CODE = frozenset({"call", "import", "script", "program", "library", "kernel", "binary", "templates"})
 DECLARED = CODE | {"reads", "inputs", "stdin", "reference"}
 INTERPRETER = r"(?<![\w.-])(python[\d.]*|(ba|da|z)?sh|Rscript|julia|perl|ruby|node|awk -f|source|\.)"
+BESIDE = r'(?P<beside>(\$\(dirname [^)]*\)|\$\{[^}]*\}|\$\w+)"?/)'  # The script's own folder, as a rule.
 RUN_WORD = re.compile(rf"(?=({INTERPRETER}\s+(-\S+\s+)*\S+))")
 FILE_LIKE = re.compile(r"/[^/\s]*(\.[A-Za-z]\w*|[*?\]][^/\s]*)$")
 MOST_SCRIPT_LETTERS = 2**16
@@ -137,9 +138,14 @@ def _run_by(script: str, cwd: str) -> Iterable[tuple[str, str]]:
     if script.endswith(".sh") or re.match(rb"#!.*sh\b", _first_line(script)):
         with suppress(OSError), open(script, errors="replace") as file:
             text = re.sub(r"(?m)^\s*#.*", "", file.read(MOST_SCRIPT_LETTERS))
-            for run in re.finditer(rf"{INTERPRETER}[ \t]+(-\S+[ \t]+)*(?P<name>[\w./-]+)", text):
-                path, name = located(cwd, run["name"]), re.escape(os.path.basename(run["name"]))
-                if path.startswith(cwd + os.sep) and os.path.isfile(path) and not _is_also_a_word(name, text):
+            for run in re.finditer(rf'{INTERPRETER}[ \t]+(-\S+[ \t]+)*"?{BESIDE}?(?P<name>[\w./-]+)', text):
+                home = os.path.dirname(script) if run["beside"] else cwd
+                path, name = located(home, run["name"]), re.escape(os.path.basename(run["name"]))
+                if (
+                    path.startswith(home + os.sep)
+                    and os.path.isfile(path)
+                    and not _is_also_a_word(name, text)
+                ):
                     yield run[0], path
 
 

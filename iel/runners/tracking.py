@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iel.api.context import Context
 from iel.journal.fingerprints import (
@@ -217,21 +218,44 @@ class Tracker:
                 is_read = appends or seen.get(path, ("", None))[1] is not None
                 wrote[path] = _what_became(path, before, found, appends) if is_read else MADE, found
         for path, (key, before) in list(seen.items()):
-            if key == "inputs" and before == Fingerprint(FOLDER):
+            if key in ("inputs", "reference") and before == Fingerprint(FOLDER):
                 inside = (name for name in self._prints.inside(path) if name not in seen)
                 wrote |= {name: (MADE, glance(name)) for name in inside}
-            if key in DECLARED and before and not (key == "inputs" and before.is_summary):
+            if key == "reference" and before and not before.is_summary:
+                now = glance(path)  # A new hard link changes only its `changed`.
+                if now and replace(now, changed=before.changed).stamp == before.stamp:
+                    continue
+            elif key in DECLARED and before and not (key in ("inputs", "reference") and before.is_summary):
                 continue
             found = self._prints.look(path, before) if key in DECLARED else glance(path)
             if (found and found.stamp) != (before and before.stamp):
                 wrote.setdefault(path, (_what_became(path, before, found, False), found))
+        declared = declared_writes(context, self._prints)
+        if any(key == "temp" for key, _ in declared.values()) and _has_moved(seen, declared):
+            declared = {
+                path: ("outputs" if key == "temp" else key, one) for path, (key, one) in declared.items()
+            }
         for path in wrote.keys() & seen.keys():
             if seen[path][0] not in CODE or seen[path][1] is None:
                 del seen[path]
-        return wrote | declared_writes(context, self._prints)
+        return wrote | declared
 
     def _entries(self, seen: Seen, gives_up: Callable[[], object] | None = None) -> list[TaskFile]:
         return entries(seen, self._prints, gives_up)
+
+
+def _has_moved(seen: Seen, written: Seen) -> bool:
+    """Whether a `temp` output is a file of the user's that the task has moved, and so its only copy."""
+    temps = {
+        (one.inode, one.modified) for key, one in written.values() if key == "temp" and one and one.size > 0
+    }
+    return any(
+        key != "reference"
+        and before
+        and (before.inode, before.modified) in temps
+        and not os.path.lexists(path)
+        for path, (key, before) in seen.items()
+    )
 
 
 def _what_became(path: str, before: Fingerprint | None, found: Fingerprint | None, appends: bool) -> str:

@@ -187,9 +187,15 @@ def may_read(scope: Scope) -> list[File]:
     found = {file.path: file for file in _programs(scope, cwd)}
     for key, text, is_pattern in _texts(module):
         for name, pattern in _with_patterns(text, scope, numbers=False):
-            for part in _paths_in(name):
+            for part in (*_paths_in(name), *(_expansions(name, scope) if is_pattern else ())):
+                # A resume takes each such path for a glob, as in `python -c "glob('*.csv')"`.
+                is_wild = is_pattern and GLOB.search(part) and (part != name or pattern is None)
                 for path in (located(base, part) for base in bases):
-                    found.setdefault(path, File(key, path))
+                    if not is_wild or os.path.lexists(path):
+                        found.setdefault(path, File(key, path))
+                    elif re.search(r"\w", part):  # A bare `*` in a longer word multiplies.
+                        found.setdefault(path, File(key, path))
+                        found |= {one: File(key, one, part) for one in _matches(part, bases)}
             if is_pattern and pattern is not None:
                 found |= {path: File(key, path, name) for path in _matches(pattern, bases)}
     for name in _swept(scope):
@@ -371,6 +377,16 @@ def _matched(scope: Scope) -> Iterator[str]:
 def _paths_in(word: str) -> Iterator[str]:
     parts = [word, word.partition("=")[2], *INSIDE_WORD.findall(word[: 4 * LONGEST_PATH])]
     return filter(_is_path, dict.fromkeys(parts))
+
+
+def _expansions(word: str, scope: Scope) -> Iterator[str]:
+    if "$" in word or "{" in word or word.startswith("~"):
+        from iel.workflow.environment import fill_environment
+        from iel.workflow.shell_words import expansions
+
+        with suppress(ValueError, NotKnownYet):
+            own = fill_environment(scope.module.env, scope, os.environ)
+            yield from filter(_is_path, expansions(word, {**os.environ, **own, "PWD": scope.cwd}))
 
 
 def _is_path(text: str) -> bool:

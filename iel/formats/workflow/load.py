@@ -203,7 +203,7 @@ class _Loading:
     def _as_in_earlier_run(self, groups: Sequence[Group], modules: Mapping[str, Module]) -> Sequence[Group]:
         if self.respelling is None:
             return groups
-        groups = self.respelling.groups(groups, partial(_has_only_programs, modules))
+        groups = self.respelling.groups(groups, partial(_has_only_programs, modules), self.sweeps.patterns)
         if kept := self.respelling.kept:
             examples = ", ".join(
                 f'{name} {typed} is "{old}"' for name, (typed, old) in islice(kept.items(), 5)

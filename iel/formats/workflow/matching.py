@@ -162,11 +162,24 @@ class Respelling:
                 self._note(name, params[name], plain)
         return found
 
-    def groups(self, groups: Sequence[Group], only_text: Callable[[Group], bool]) -> list[Group]:
-        """`only_text` tells whether no task of a group could tell the text 1 from the number."""
+    def groups(
+        self,
+        groups: Sequence[Group],
+        only_text: Callable[[Group], bool],
+        found: Mapping[int, Collection[str]],
+    ) -> list[Group]:
+        """`only_text` tells whether no task of a group could tell the text 1 from the number.
+
+        `found` has, by a sweep's id, the keys whose values come of files' names, and so stay as they are.
+        """
         before = {group.name: group.each for group in self._earlier.groups}
         sweeps = {
-            group.name: self._sweep(old, group.each, _meaning if only_text(group) else _exact_meaning)
+            group.name: self._sweep(
+                old,
+                group.each,
+                _meaning if only_text(group) else _exact_meaning,
+                found.get(id(group.each), ()),
+            )
             for group in groups
             if (old := before.get(group.name)) is not None and set(old.keys) == set(group.each.keys)
         }
@@ -174,7 +187,7 @@ class Respelling:
             replace(group, each=sweeps.get(group.name) or self._new_sweep(group.each)) for group in groups
         ]
 
-    def _sweep(self, old: Sweep, new: Sweep, meaning: Callable[[Any], str]) -> Sweep:
+    def _sweep(self, old: Sweep, new: Sweep, meaning: Callable[[Any], str], fixed: Collection[str]) -> Sweep:
         if old == new:
             return new
         if isinstance(new, Rows):
@@ -185,7 +198,7 @@ class Respelling:
         axes = dict(new.axes)
         for key, axis in new.axes.items():
             former = old.axes[key] if isinstance(old, Grid) else ()
-            if former != axis and max(len(axis), len(former)) <= LONGEST_RESPELT_RANGE:
+            if key not in fixed and former != axis and max(len(axis), len(former)) <= LONGEST_RESPELT_RANGE:
                 rows = list(zip(new.column(key)))
                 if (found := self._rows((key,), zip(old.column(key)), rows, meaning)) is not rows:
                     axes[key] = Listed([value for (value,) in found])

@@ -1,0 +1,72 @@
+"""The less plain ways in which a line names, alters or uses up a file."""
+
+from tests.recovery.test_edits import resume, would_run, write
+
+
+def test_patterns_name_no_files_and_expansions_do(project):
+    write(project, {"in": "1", "d/x.txt": "1", "d/y.txt": "1", "d/lib.sh": "echo 1"})
+    project.write("d/main.sh", '. "$(dirname "$0")/lib.sh"')
+    workflow = """
+    modules:
+      star: {shell: "awk '{print $1 * 2}' in; echo $(( 2 * 3 )); grep '[0-9]*' in"}
+      braces: {shell: "cat d/{x,y}.txt"}
+      variable: {shell: "cat ${D}/x.txt", env: {D: d}}
+      here: {shell: "cat $PWD/d/x.txt"}
+      beside: {shell: bash d/main.sh}
+    """
+    project.run(workflow, ranks=1)
+    write(project, {"workflow.yaml": workflow + "# a comment", "1.new": ""})
+    assert would_run(project) == {}
+    write(project, {"d/x.txt": "2", "d/lib.sh": "echo 2"})
+    assert sorted(would_run(project)) == ["beside", "braces", "here", "variable"]
+
+
+def test_files_that_tasks_alter_use_up_or_move_are_neither_stale_nor_lost(project):
+    write(project, {"big": "old", "raw": "precious", "in/01.txt": "a"})
+    project.run(
+        """
+        modules:
+          pack: {shell: gzip -f big}
+          make: {shell: "echo 1 > {{outputs.o}}", outputs: {o: made}}
+          alter: {shell: "sed -i s/1/2/ {{make.outputs.o}}"}
+          move: {shell: "mv raw {{outputs.o}}", outputs: {o: {temp: moved}}}
+          use: {shell: "cat {{move.outputs.o}}"}
+          row: {shell: "cat in/{{s}}.txt", each: {s: {match: "in/*.txt"}}}
+        """,
+        ranks=1,
+    )
+    assert would_run(project) == {} and (project.folder / "moved").read_text() == "precious"
+    project.write("big", "new")
+    (project.folder / "in/01.txt").rename(project.folder / "in/1.txt")
+    assert [task.partition("[")[0] for task in resume(project)[0]] == ["pack", "row"]
+
+
+def test_a_file_that_another_run_wrote_over_is_made_again(project):
+    workflow = """
+    params: {x: 1}
+    modules:
+      mesh: {shell: "echo {{x}} > mesh.txt"}
+      solve: {shell: "test -e licence && cat mesh.txt", depends: [mesh], stdout: "{{run_dir}}/out"}
+    """
+    project.run(workflow, ranks=1, exits=1)
+    project.write("licence", "")
+    assert project.iel("run", "-n", "1", "--run-dir", "other", "--set", "x=2").returncode == 0
+    resume(project)
+    assert (project.run_dir / "out").read_text() == "1\n"
+
+
+def test_an_output_may_neither_link_to_a_temp_one_nor_hold_its_tasks_input(project):
+    write(project, {"data/in.txt": "1"})
+    project.run(
+        """
+        modules:
+          make: {shell: "echo 1 > {{outputs.o}}", outputs: {o: {temp: made}}}
+          link: {shell: "ln -s {{make.outputs.o}} {{outputs.o}}", outputs: {o: linked}}
+          holds: {shell: "sort data/in.txt > {{outputs.o}}/sorted", outputs: {o: data}}
+        """,
+        ranks=1,
+        exits=1,
+    )
+    tasks = project.tasks()
+    assert "Copy that file" in tasks["link"]["error"] and tasks["holds"]["state"] == "failed"
+    assert (project.folder / "data/in.txt").read_text() == "1"
