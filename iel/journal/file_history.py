@@ -2,8 +2,10 @@
 
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -74,8 +76,10 @@ class FileHistory:
                 place = (file.path, task.group, task.instance, task.step)
                 self._rounds.setdefault(place, []).append((task.iteration, file.found and file.found.stamp))
         self._renewed = {place[0] for place, seen in self._rounds.items() if _all_differ(seen)}
+        self.writes, self.is_made = cache(self._writes_of), cache(self._is_made)
+        self._last_written = cache(self._last_but_appends)
 
-    def writes(self, path: str) -> list[Write]:
+    def _writes_of(self, path: str) -> list[Write]:
         """In order of time, with the removals of the folders above it."""
         found = self._writes.get(path, [])
         while self._removed and (path := os.path.dirname(path)) not in ("", os.sep):
@@ -87,9 +91,13 @@ class FileHistory:
         """Whether a task that ended after that time left a file just so."""
         return found is not None and self._ends.get(found.stamp, since) > since
 
-    def is_made(self, path: str) -> bool:
+    def _is_made(self, path: str) -> bool:
         """Whether tasks make the file, as against changing one that was there."""
         return any(write.file.key not in (REWRITTEN, APPENDED, REMOVED) for write in self.writes(path))
+
+    def _last_but_appends(self, path: str) -> int:
+        places = (at for at, write in enumerate(self.writes(path)) if write.file.key != APPENDED)
+        return max(places, default=-1)
 
     def is_renewed(self, path: str) -> bool:
         """Whether a loop's last iterations each found it changed, as no edit by hand would leave it."""
@@ -101,9 +109,9 @@ class FileHistory:
         changed = [file for file in record.wrote or () if file.key in (REWRITTEN, APPENDED, REMOVED)]
         for file in (*(record.read or ()), *changed):
             writes = self.writes(file.path)
-            if not (earlier := [write for write in writes if write.end <= start]):
+            if not (earlier := bisect_right(writes, start, key=attrgetter("end"))):
                 continue
-            last, later = earlier[-1], writes[len(earlier) :]
+            last, later = writes[earlier - 1], earlier < len(writes)
             is_sibling = (last.task.group, last.task.iteration, last.task.step) == attrgetter(
                 "group", "iteration", "step"
             )(record.task)
@@ -111,7 +119,7 @@ class FileHistory:
                 continue
             if file.key == APPENDED and last.file.key in UNDECLARED:
                 continue
-            is_log = all(write.file.key == APPENDED for write in later) and last.file.key in (MADE, APPENDED)
+            is_log = self._last_written(file.path) < earlier and last.file.key in (MADE, APPENDED)
             if (later and not is_log) or (last.file.key != APPENDED and is_gone(file.path)):
                 yield last
 

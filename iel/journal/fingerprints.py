@@ -121,7 +121,7 @@ class Fingerprints:
         """Reads no large file. It sums a folder up if `like` does."""
         found = glance(path)
         if found is not None and found.size == FOLDER:
-            return _summary(self._glances(path)) if like and like.is_summary else found
+            return _summary(path, self._glances(path)) if like and like.is_summary else found
         is_quick = found and (found.size <= SHARED_BYTES or found.stamp in self._hashes)
         return self.hashed(path, found) if found and is_quick else found
 
@@ -129,7 +129,7 @@ class Fingerprints:
         """What `look` finds of each file under a folder or, if they are many, the folder's summary."""
         found = self._glances(folder)
         if len(found) > MOST_LISTED:
-            return {folder: _summary(found)}
+            return {folder: _summary(folder, found)}
         return {path: self.look(path) or one for path, one in found.items()}
 
     def take(self, path: str, like: Fingerprint | None = None) -> Fingerprint | None:
@@ -162,16 +162,19 @@ class Fingerprints:
 
     def inside(self, folder: str) -> Iterator[str]:
         """The paths of the files under a folder, through links. Run folders are passed over."""
-        seen = {os.path.realpath(folder)}
+        top, followed = os.path.realpath(folder), set()  # Each link once, so that a circle of them ends.
         for above, folders, names in os.walk(folder, followlinks=True):
             if above != folder and "journal.jsonl" in names and "logs" in folders:
                 folders.clear()
                 continue
-            entered = []
+            entered, here = [], os.path.realpath(above)
             for name in sorted(folders):
-                real = os.path.realpath(os.path.join(above, name))
-                if name not in NOT_LOOKED_INTO and real not in seen and real + os.sep != self._run_dir:
-                    seen.add(real)
+                real = os.path.realpath(entry := os.path.join(here, name))
+                if name in NOT_LOOKED_INTO or entry in followed or real + os.sep == self._run_dir:
+                    continue
+                if real != entry:
+                    followed.add(entry)
+                if real != top:
                     entered.append(name)
             folders[:] = entered
             yield from (os.path.join(above, name) for name in sorted(names))
@@ -215,10 +218,10 @@ class Fingerprints:
             if gives_up() or not (digest := self.hashed(name, one, gives_up).hash):
                 return ""
             whole.update(os.fsencode(f"{name[len(path) :]}\0{digest}"))
-        return whole.hexdigest()[:HASH_LETTERS] if _summary(inside) == found else ""
+        return whole.hexdigest()[:HASH_LETTERS] if _summary(path, inside) == found else ""
 
 
-def _summary(inside: dict[str, Fingerprint]) -> Fingerprint:
-    stamps = sha256(ascii([(os.path.basename(path), one.stamp) for path, one in inside.items()]).encode())
+def _summary(folder: str, inside: dict[str, Fingerprint]) -> Fingerprint:
+    stamps = sha256(ascii([(path[len(folder) :], one.stamp) for path, one in inside.items()]).encode())
     latest = max((one.changed for one in inside.values()), default=0)
     return Fingerprint(FOLDER, len(inside), latest, int(stamps.hexdigest()[:15], 16))

@@ -82,6 +82,7 @@ def read_past(records: Iterable[Record]) -> Past | None:
     past = Past(launched)
     unconfirmed: dict[Key, Committed] = {}  # A task's last commit counts once its `Ended` follows.
     ended, tried = past.ended, past.tried
+    latest: dict[tuple[str, int | None], list[TaskFile]] = {}  # Of `Shared` lines, by module and rank.
     for record in lines:
         if type(record) is Ended and not (
             record.error or record.variant or unconfirmed or record.task in tried
@@ -116,8 +117,10 @@ def read_past(records: Iterable[Record]) -> Past | None:
             case Voided():
                 past.voided.append(record)
             case Began():
-                past.began.setdefault(record.task, record.read)
+                rest = latest.get(record.shares, []) if record.shares else []
+                past.began.setdefault(record.task, [*rest, *record.read] if record.read else rest)
             case Shared():
+                latest[record.module, record.rank] = record.read
                 past.shared.setdefault(record.module, []).append(record)
             case Staged():
                 past.digests[record.task] = record.digest

@@ -254,6 +254,7 @@ class Began(Line, tag="began"):
 
     task: Key
     read: list[TaskFile]
+    shares: tuple[str, int] | None = None  # The module and rank whose latest `Shared` line has the rest.
 
 
 class Shared(Line, tag="shared"):

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from iel.journal.fingerprints import UNDECLARED, TaskFile
+from iel.journal.fingerprints import MADE, UNDECLARED, TaskFile, glance
 from iel.journal.past import Past
 from iel.journal.records import Began, Launched, Record, Shared
 from iel.journal.renumber import Renumbering
@@ -261,9 +261,20 @@ class Edits:
         if record is None or record.state != "done":
             past.began[old] = now
             return
-        if not self._is_first:
+        if self._is_first and scope.module.stdout is not None:
+            # It is not looked at, but its readers must know that a task made it.
+            with suppress(*UNNAMEABLE):
+                made = (file.path for file in files.writes(scope) if file.key == "stdout")
+                record.wrote = [TaskFile(self.fingerprints.stored(one), MADE, glance(one)) for one in made]
+        elif not self._is_first:
             undeclared = [file for file in record.wrote or () if file.key in UNDECLARED]
-            record.wrote = [*undeclared, *written_now(scope, self.fingerprints)] or None
+            # Only what the task itself left as `temp` may be removed.
+            temps = {file.path for file in record.wrote or () if file.key == "temp"}
+            written = [
+                replace(file, key="outputs") if file.key == "temp" and file.path not in temps else file
+                for file in written_now(scope, self.fingerprints)
+            ]
+            record.wrote = [*undeclared, *written] or None
         others = {file.path for file in (*common, *(record.wrote or ()))}
         imported = [file for file in record.read or () if file.key == "import"]
         read = {file.path: file for file in (*imported, *now) if file.path not in others}

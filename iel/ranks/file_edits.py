@@ -221,7 +221,11 @@ class FileEdits:
             if not any(path.startswith(gone + os.sep) for gone in self.gone_temps.get(task, ())):
                 self.gone_temps.setdefault(task, []).append(path)
             return file
-        return self._settle(record, file, self._author_of_output)
+        settled = self._settle(record, file, self._author_of_output)
+        if file.key == "temp" and not self._is_unchanged(file.path, file.found):
+            # It holds what its task did not make, so it must never pass for untouched and be removed.
+            return replace(settled, key="outputs") if task in self._kept else file
+        return settled
 
     def _judge_undeclared(self, record: Ended, file: TaskFile) -> TaskFile:
         """Another run may have written over it, or the user have replaced an input that the task used up."""
@@ -269,14 +273,14 @@ class FileEdits:
         return file
 
     def _was_left_by_task(self, file: TaskFile, since: float) -> bool:
-        later = [write for write in self._history.writes(file.path) if write.end > since]
-        if any(self._is_unchanged(file.path, write.file.found) for write in later[-8:]):
+        later = [write for write in self._history.writes(file.path)[-8:] if write.end > since]
+        if any(self._is_unchanged(file.path, write.file.found) for write in later):
             return True
         return self._history.was_left(glance(self._locate(file.path)), since)
 
     def _author_of_output(self, record: Ended, file: TaskFile) -> Author:
         end = record.end or 0.0
-        later = [write for write in self._history.writes(file.path) if write.end > end]
+        later = [write for write in self._history.writes(file.path)[-1:] if write.end > end]
         is_anothers = (later and later[-1].file.key not in UNDECLARED) or self._unfinished().get(
             file.path, (0,)
         )[0]

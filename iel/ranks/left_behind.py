@@ -12,6 +12,7 @@ from iel.journal.past import Past
 from iel.journal.records import Ended
 from iel.journal.renumber import Renumbering
 from iel.ranks.temp.files import Temp, in_order, is_untouched, remove, temps_of
+from iel.runners.ownership import stamp_of
 from iel.workflow import files
 from iel.workflow.claims import Claims, entry_of
 from iel.workflow.errors import InputError, count
@@ -99,7 +100,8 @@ class LeftBehind:
         return {
             path
             for path, one, last in lasts
-            if last and last.key == "inputs" and one.located(last.run) == self._run_dir
+            if last
+            and (last.key, last.stamp, one.located(last.run)) == ("inputs", stamp_of(path), self._run_dir)
         }
 
     def _written_again(self, tasks: set[Key]) -> dict[Key, set[str]]:

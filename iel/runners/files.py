@@ -65,6 +65,8 @@ def link(target: "Target") -> None:
             raise TaskError(f"its input cannot be linked, since {path} is another file. Remove that.")
         _clear(target)
         path.symlink_to(source)
+    elif not target.was_staged:
+        return  # It is the user's, and so must not be noted as one that IEL may remove.
     target.seal()
 
 

@@ -130,6 +130,11 @@ class Target:
         return self._claim is not None
 
     @property
+    def was_staged(self) -> bool:
+        """Whether what is there is as a task left it."""
+        return self._last is not None and self._last.stamp == stamp_of(str(self.path))
+
+    @property
     def is_own(self) -> bool:
         """Whether what is there now is an old result of this module, and so not meant as its input."""
         last, claims = self._last, self._claims

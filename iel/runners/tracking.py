@@ -84,6 +84,7 @@ class Tracker:
         self._sources, self._tell, self._is_interrupted = sources, tell, is_interrupted
         self._usual: dict[str, Usual] = {}
         self._uniform: dict[str, bool] = {}
+        self._altered: set[str] = set()
 
     def begin(self, context: Context, outcome: Ended) -> Watch | None:
         """None if the task names no files but the code that its module's earlier tasks had."""
@@ -104,7 +105,11 @@ class Tracker:
             if usual.read is None:
                 self._share(context, outcome, usual, read)
             if read != usual.read or any(file.key not in CODE for file in read):
-                self._tell(Began(context.key, read), not usual.is_quick or module.restart is not None)
+                line, known = Began(context.key, read), set(usual.read or ())
+                if known and known.issubset(read):
+                    own = [file for file in read if file not in known]
+                    line = Began(context.key, own, (module.name, outcome.ranks[0]))
+                self._tell(line, not usual.is_quick or module.restart is not None)
         return watch
 
     def _has_names(self, context: Context, usual: Usual) -> bool:
@@ -148,7 +153,7 @@ class Tracker:
         gives_up = self._is_interrupted if outcome.error is None else lambda: True
         wrote = self._written(context, watch)
         self._add_imports(context, watch, loaded)
-        outcome.wrote = self._entries(wrote, gives_up) or None
+        outcome.wrote = self._hashed_once(wrote, gives_up) or None
         if outcome.wrote:
             # A task that has failed may not ask for the results that its placeholders name.
             scope = (
@@ -228,7 +233,9 @@ class Tracker:
             elif key in DECLARED and before and not (key in ("inputs", "reference") and before.is_summary):
                 continue
             found = self._prints.look(path, before) if key in DECLARED else glance(path)
-            if (found and found.stamp) != (before and before.stamp):
+            if found and before and self._is_only_relinked(path, before, found):
+                seen[path] = key, replace(found, hash=before.hash)
+            elif (found and found.stamp) != (before and before.stamp):
                 wrote.setdefault(path, (_what_became(path, before, found, False), found))
         declared = declared_writes(context, self._prints)
         if any(key == "temp" for key, _ in declared.values()) and _has_moved(seen, declared):
@@ -239,6 +246,28 @@ class Tracker:
             if seen[path][0] not in CODE or seen[path][1] is None:
                 del seen[path]
         return wrote | declared
+
+    def _is_only_relinked(self, path: str, before: Fingerprint, found: Fingerprint) -> bool:
+        """`ln` and `chmod` set a file's change time, and write nothing."""
+        if found.size == FOLDER or found.changed == before.changed:
+            return False
+        is_alike = replace(found, changed=before.changed).stamp == before.stamp
+        return is_alike and (not before.hash or self._prints.is_unchanged(path, before))
+
+    def _hashed_once(self, wrote: Seen, gives_up: Callable[[], object]) -> list[TaskFile]:
+        """A large file that task after task adds to or updates is not read for each of them."""
+        altered = {
+            path
+            for path, (key, found) in wrote.items()
+            if key in (APPENDED, REWRITTEN) and found and found.size > SHARED_BYTES
+        }
+        again = altered & self._altered
+        self._altered |= altered
+        return [
+            file
+            for path, one in wrote.items()
+            for file in self._entries({path: one}, None if path in again else gives_up)
+        ]
 
     def _entries(self, seen: Seen, gives_up: Callable[[], object] | None = None) -> list[TaskFile]:
         return entries(seen, self._prints, gives_up)

@@ -81,7 +81,7 @@ class Claims:
     def last(self, path: str) -> Claim | None:
         """That of the last task to have ended."""
         with suppress(OSError):
-            return _read(self._written + _digest(self.stored(path)))
+            return _read(self._written + _digest(self.stored(path)), 0)
         return None
 
     def latest(self, path: str) -> Claim | None:

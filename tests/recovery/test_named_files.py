@@ -70,3 +70,41 @@ def test_an_output_may_neither_link_to_a_temp_one_nor_hold_its_tasks_input(proje
     tasks = project.tasks()
     assert "Copy that file" in tasks["link"]["error"] and tasks["holds"]["state"] == "failed"
     assert (project.folder / "data/in.txt").read_text() == "1"
+
+
+def test_links_hide_no_edit(project):
+    write(project, {"data.txt": "1", "tree/keep": ""})
+    for year in ("2024", "2025"):
+        project.write(f"tree/{year}/x", year)
+    (project.folder / "tree/latest").symlink_to("2024")
+    project.run(
+        """
+        modules:
+          hard: {shell: "ln data.txt {{task_dir}}/own"}
+          soft: {shell: "cd tree; cat late?t/x | wc", reads: [tree]}
+        """,
+        ranks=1,
+    )
+    assert would_run(project) == {}
+    (project.folder / "tree/latest").unlink()
+    (project.folder / "tree/latest").symlink_to("2025")
+    (project.folder / "data.txt").unlink()
+    project.write("data.txt", "2")
+    assert sorted(would_run(project)) == ["hard", "soft"]
+
+
+def test_a_temp_output_that_is_kept_or_made_again_costs_no_file_and_leaves_none_stale(project):
+    workflow = """
+    modules:
+      a: {shell: "date +%N | tee {{outputs.t}} > {{outputs.k}}", outputs: {t: {temp: t.txt}, k: k.txt}}
+      b: {shell: "test -e go && cat {{a.outputs.t}} > {{outputs.o}}", outputs: {o: b.txt}}
+      c: {shell: "cat {{a.outputs.k}} > {{outputs.o}}", outputs: {o: c.txt}}
+    """
+    project.run(workflow, ranks=1, exits=1)
+    write(project, {"t.txt": "mended", "go": ""})
+    resume(project, "--keep", "a")
+    assert (project.folder / "t.txt").read_text() == (project.folder / "b.txt").read_text() == "mended"
+    resume(project, "--force", "a")
+    (project.folder / "b.txt").unlink()
+    resume(project)
+    assert (project.folder / "c.txt").read_text() == (project.folder / "k.txt").read_text()

@@ -54,9 +54,11 @@ def test_a_temp_output_lasts_while_it_is_needed_and_is_made_again_only_then(proj
         "raw[n=2]": "a task that is to run needs its temp output tmp/2.parts",
         "align[n=2]": "a task that is to run needs its temp output tmp/2.sam",
         "index[n=2]": "--force names it",
+        # `align` writes its stats again too, and others have read those.
+        **dict.fromkeys(("sort[n=2]", "plot", "linked"), "it comes after a task that is to run"),
     }
     project.run(None, None, "--force", "index[n=2]")
-    assert (ran(project), temps(project)) == (["align2", "index2", "raw2"], [])
+    assert (ran(project), temps(project)) == (["align2", "index2", "plot", "raw2", "sort2"], [])
     assert dry_run(project, "--resume") == ({}, 10)
 
 

@@ -115,12 +115,13 @@ def test_no_file_of_the_users_is_written_over_and_a_second_run_simply_works(proj
     assert texts(project.folder, *inputs) == inputs
     assert texts(project.folder, "link", "notes") == ["new\n", "password"]
     assert texts(project.run_dir / "replaced/files", "notes", "deck") == ["notes", "deck"]
-    assert "notes was in the way" in done.stdout + done.stderr
+    assert "was in the way" in done.stdout + done.stderr  # It shows only the first few.
+    assert "notes was in the way" in project.iel("logs", project.run_dir).stdout
     assert not (project.folder / "deck").stat().st_mode & 0o077
     project.write("bam", "edited")
     project.run_dir = project.folder / "second"
-    done = project.run()
-    assert "notes was in the way" not in done.stdout + done.stderr
+    project.run()
+    assert "notes was in the way" not in project.iel("logs", project.run_dir).stdout
     assert texts(project.folder, "bam", "second/replaced/files/bam") == ["new\n", "edited"]
     assert texts(project.folder, "own") == texts(project.run_dir, "replaced/files/own") == ["own\n"]
 

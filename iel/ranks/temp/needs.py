@@ -122,19 +122,21 @@ class TempNeeds:
             )
             loose.update(pattern for pattern in patterns if fnmatchcase(path, pattern.replace("**/", "*")))
         own, stage = (maker.group, maker.instance), (maker.iteration, maker.step)
-        for place in self._downstream(own) if loose else ():
+        wanted = {place for name in loose for place in self._users_of(name)}
+        for place in self._downstream(own, wanted):
             stages = {one for name in loose for one in self._users_of(name).get(place, ())}
             if stages := {one for one in stages if place != own or one > stage}:
                 users.setdefault(place, set()).update(stages)
         return users
 
-    def _downstream(self, start: Place) -> set[Place]:
+    def _downstream(self, start: Place, wanted: set[Place]) -> set[Place]:
+        """Those of the wanted instances that are this one, or come after it."""
         found, unvisited = {start}, [start]
-        while unvisited:
+        while unvisited and not wanted <= found:
             fresh = {place for place, _ in self._joined(unvisited.pop())} - found
             found |= fresh
             unvisited += fresh
-        return found
+        return found & wanted
 
     def _joined(self, place: Place) -> Iterator[tuple[Place, bool]]:
         """The instances that wait for this one or are coupled with it, and whether they are coupled."""

@@ -1,6 +1,7 @@
 """Finds the finished tasks that must run again, since a task that is to run needs their `temp` output."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from iel.journal.fingerprints import APPENDED, MADE, UNDECLARED, Fingerprints
@@ -29,6 +30,7 @@ class Remaking:
         """`gone` has the paths of the outputs that were removed, by the old key of their task."""
         self._past, self._part, self._folder = past, part, f"{workflow.folder}/"
         self._needs, self._prints = TempNeeds(workflow, run_dir), Fingerprints(run_dir, workflow.folder)
+        self._key = numbers.key
         self._root = Kinship(past, numbers.key, units).root
         # By task and path: the stage at which its instance wrote that file anew, as each iteration may.
         self._superseded: dict[tuple[Key, str], Stage] = {}
@@ -58,7 +60,8 @@ class Remaking:
     ) -> Iterator[tuple[Key, str, bool]]:
         """Each such task with its reason, and whether what followed it can stand.
 
-        It cannot if another task has altered a file of this one's, which would now be made afresh.
+        It cannot if another task has altered a file of this one's, which would now be made afresh, or
+        has read a lasting one, which may come out differently.
         """
         if not self._gone or (not remade and not any(0 in finished for finished in start.finished)):
             return
@@ -81,7 +84,7 @@ class Remaking:
                     or self._root(key) not in done
                 ):
                     reason = f"a task that is to run needs its temp output {path.removeprefix(self._folder)}"
-                    yield key, reason, not self._is_altered(old)
+                    yield key, reason, not (self._is_altered(old) or self._is_read(old, done))
                     break
 
     def _is_past_use(self, maker: Key, path: str, start: HeadStart, again: Users) -> bool:
@@ -102,6 +105,21 @@ class Remaking:
             if file.key not in ("temp", APPENDED) and not (file.key == MADE and self._is_log(file.path))
             for task, _ in self._altered.get(file.path, ())
         )
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Key]]:
+        readers: dict[str, list[Key]] = {}
+        for record in self._past.ended.values():
+            if key := self._key(record.task):
+                for file in self._past.read_by(record):
+                    readers.setdefault(file.path, []).append(key)
+        return readers
+
+    def _is_read(self, old: Key, done: Collection[Key]) -> bool:
+        lasting = (
+            file.path for file in self._past.ended[old].wrote or () if file.key in ("outputs", "stdout")
+        )
+        return any(reader in done for path in lasting for reader in self._readers.get(path, ()))
 
     def _is_log(self, path: str) -> bool:
         return any(how == APPENDED for _, how in self._altered[path])
