@@ -11,7 +11,7 @@ from iel.api.context import Context
 from iel.runners.failure import TaskError, explain
 from iel.runners.state.process import TaskProcess
 from iel.runners.threads import frames_of
-from iel.workflow.records import Call, Library
+from iel.workflow.records import Call, Library, Step
 from iel.workflow.template import fill, fill_text, names_in
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -25,7 +25,7 @@ class CallRunner:
     def __init__(self, process: TaskProcess, supplied: Functions) -> None:
         self.has_left_work = False  # The last call's threads or processes live on, idle.
         self._process, self._supplied = process, supplied
-        self._parameters: dict[str, tuple[Callable[..., Any], frozenset[str]]] = {}  # By module.
+        self._parameters: dict[str, tuple[Callable[..., Any], frozenset[str], Step]] = {}  # By module.
 
     def run(
         self,
@@ -36,11 +36,14 @@ class CallRunner:
     ) -> Any:
         """`check` raises if the task is to stop. `function` replaces the one that the module names."""
         process, forks = self._process, _forks
-        process.begin_call(target_of(context))
+        process.begin_call()
         try:
             try:
-                function = function or self._supplied.get(context.module.name)
-                function = function or process.loader.function(fill_text(call.target or "", context))
+                if function is None and (function := self._supplied.get(context.module.name)) is None:
+                    target = call.target or ""
+                    function = process.loader.function(
+                        target if type(target) is str else fill_text(target, context)
+                    )
                 result = function(**self._arguments(context, call, function))
                 if type(result) is CoroutineType:
                     import asyncio
@@ -65,10 +68,14 @@ class CallRunner:
     def _arguments(self, context: Context, call: Call | Library, function: Callable[..., Any]) -> Any:
         arguments = fill(call.args, context) if call.args else {}
         known = self._parameters.get(context.module.name)
-        if known is None or known[0] is not function:
-            known = self._parameters[context.module.name] = (function, _parameters_of(function))
-        if known[1] and (missing := known[1] - arguments.keys()):
-            values = context.values
+        if known is None or known[0] is not function or known[2] is not context.step:
+            group, space = context.group, context.step.space
+            keys = frozenset((*group.each.keys, *(space.keys if space else ())))
+            if keys or group.is_submitted:  # A submitted task may have any values.
+                keys = _parameters_of(function) if group.is_submitted else keys & _parameters_of(function)
+            known = self._parameters[context.module.name] = (function, keys, context.step)
+        if known[1] and not known[1].issubset(arguments):
+            values, missing = context.values, known[1] - arguments.keys()
             arguments.update(fill({name: values[name] for name in missing if name in values}, context))
         if context.step.space is not None:  # What `args` passes on under another name is not passed again.
             placed = set(names_in(call.args))

@@ -41,7 +41,7 @@ from iel.workflow import files
 from iel.workflow.commands import shown_command
 from iel.workflow.records import Call, Library, Module, Search, Workflow
 from iel.workflow.tasks import Scope
-from iel.workflow.template import fill, names_in
+from iel.workflow.template import Template, fill, names_in
 
 QUICK_SECONDS = 0.04  # After a longer task, the next of its module tells what it read as it begins.
 BARE_WORD = re.compile(r"[\w-]*")
@@ -83,6 +83,9 @@ class Tracker:
         self._folder = os.path.join(workflow.folder, "")
         self._sources, self._tell, self._is_interrupted = sources, tell, is_interrupted
         self._usual: dict[str, Usual] = {}
+        # Worked out now, since a module's first task may be one that others wait for.
+        self._ready = {name: (module, _usual_for(module)) for name, module in workflow.modules.items()}
+        self._by_target: dict[str | None, Usual] = {}
         self._uniform: dict[str, bool] = {}
         self._altered: set[str] = set()
 
@@ -90,7 +93,10 @@ class Tracker:
         """None if the task names no files but the code that its module's earlier tasks had."""
         module = context.module
         if (usual := self._usual.get(module.name)) is None:
-            usual = self._usual[module.name] = _usual_for(module)
+            known_module, ready = self._ready.pop(module.name)
+            usual = self._usual[module.name] = ready if known_module is module else _usual_for(module)
+            if usual.is_simple and self._is_like_another(context, usual, outcome):
+                return None
         if (usual.loads == self._sources.loads or context.rank) and not context.attempt.isolate:
             if usual.absent is not None and context.given is None:
                 if not usual.absent or not any(os.access(path, os.F_OK) for path in usual.absent):
@@ -112,8 +118,22 @@ class Tracker:
                 self._tell(line, not usual.is_quick or module.restart is not None)
         return watch
 
+    def _is_like_another(self, context: Context, usual: Usual, outcome: Ended) -> bool:
+        """A module's first task takes what is known of another that calls the same, as in a chain."""
+        target = getattr(context.module.kind, "target", None)
+        other = self._by_target.setdefault(target, usual)
+        if not (target and other.read) or other.loads != self._sources.loads:
+            self._by_target[target] = usual
+            return False
+        if context.rank or context.attempt.isolate or self._has_names(context, usual):
+            return False
+        usual.imported, outcome.read = other.imported.copy(), other.read
+        self._tell(Began(context.key, other.read), False)
+        return True
+
     def _has_names(self, context: Context, usual: Usual) -> bool:
-        texts = strings_in(context.values)
+        has_values = context.group.each.keys or context.given or context.step.space
+        texts = strings_in(context.values) if has_values else []
         if usual.arguments:
             try:
                 texts = [*texts, *strings_in(fill(usual.arguments, context))]
@@ -300,10 +320,12 @@ def _usual_for(module: Module) -> Usual:
     kind = module.kind
     if isinstance(kind, Search):
         return Usual(True, None)
-    is_call = isinstance(kind, Call) and not any(names_in(kind.target))
+    is_call = isinstance(kind, Call) and type(kind.target) is not Template
     if not is_call or files.names_files(module) or module.cwd or module.env or module.isolate:
         return Usual(False, None)
     assert isinstance(kind, Call)
+    if not kind.args:
+        return Usual(True, None)
     counters = {"copy", "iteration", "trial"}
     texts = [value for value in kind.args.values() if strings_in(value) or _has_other(value, counters)]
     return Usual(True, texts)

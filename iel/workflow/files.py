@@ -16,7 +16,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from iel.workflow.records import Call, Command, Kernel, Library, Module, Shell, Variants, Workflow
+from iel.workflow.records import (
+    Call,
+    Command,
+    Group,
+    Kernel,
+    Library,
+    Module,
+    Shell,
+    Step,
+    Variants,
+    Workflow,
+)
 from iel.workflow.references import PART, NotKnownYet, output_of
 from iel.workflow.spelling import Spelt
 from iel.workflow.sweep import Grid, Listed
@@ -202,7 +213,7 @@ def may_read(scope: Scope) -> list[File]:
         found.setdefault(located(folder, name), File("each", located(folder, name)))
     for file in writes(scope):
         found.pop(file.path, None)
-    return list(found.values())
+    return [file for file in found.values() if not file.path.startswith(SYSTEM_FOLDERS)]
 
 
 def words(scope: Scope) -> list[File]:
@@ -266,24 +277,32 @@ def is_same_for_all(workflow: Workflow, module: Module) -> bool:
     words -= {"copy", "iteration", "trial"}
     if module.references or not (paths | words).isdisjoint(set(TASK_NAMES) - {"run_dir", "workflow_dir"}):
         return False
-    names = {module.name}
-    names.update(
-        name
-        for name, item in workflow.modules.items()
-        if type(item.kind) is Variants and module.name in item.kind.modules
-    )
-    for group in workflow.groups:
-        for step in group.steps:
-            if step.module not in names:
-                continue
-            if group.name in workflow.patterns:
-                return False
-            for sweep in (group.each, step.space):
-                for key in sweep.keys if sweep is not None else ():
-                    is_named = key in words or isinstance(kind, Call | Library)
-                    if key in paths or (is_named and sweep is not None and _has_text(sweep, key)):
-                        return False
+    for group, step in _steps_by_module(workflow).get(module.name, ()):
+        if group.name in workflow.patterns:
+            return False
+        for sweep in (group.each, step.space):
+            for key in sweep.keys if sweep is not None else ():
+                is_named = key in words or isinstance(kind, Call | Library)
+                if key in paths or (is_named and sweep is not None and _has_text(sweep, key)):
+                    return False
     return True
+
+
+_steps: tuple[Workflow, dict[str, list[tuple[Group, Step]]]] | None = None
+
+
+def _steps_by_module(workflow: Workflow) -> dict[str, list[tuple[Group, Step]]]:
+    """The steps that may run each module. Those of the last workflow are kept."""
+    global _steps
+    if _steps is None or _steps[0] is not workflow:
+        found: dict[str, list[tuple[Group, Step]]] = {}
+        for group in workflow.groups:
+            for step in group.steps:
+                own = workflow.modules[step.module]
+                for name in {own.name, *(own.kind.modules if type(own.kind) is Variants else ())}:
+                    found.setdefault(name, []).append((group, step))
+        _steps = workflow, found
+    return _steps[1]
 
 
 def _has_text(sweep: Any, key: str) -> bool:

@@ -108,3 +108,11 @@ def test_a_temp_output_that_is_kept_or_made_again_costs_no_file_and_leaves_none_
     (project.folder / "b.txt").unlink()
     resume(project)
     assert (project.folder / "c.txt").read_text() == (project.folder / "k.txt").read_text()
+
+
+def test_modules_that_call_one_function_all_notice_its_helper(project):
+    write(project, {"helper.py": "K = 1", "m.py": "def f():\n    import helper\n    return helper.K"})
+    project.run("modules: {a: {call: m.py:f}, b: {call: m.py:f}, c: {call: m.py:f, copies: 3}}", ranks=1)
+    assert would_run(project) == {}
+    project.write("helper.py", "K = 2")
+    assert len(would_run(project)) == 5

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -37,9 +38,14 @@ def _cannot_be_reset(reader: Reader, module: Module, kind: Call | Library) -> bo
     file = kind.target.rpartition(":")[0] if isinstance(kind.target, str) else ""
     path = reader.folder / file if file.endswith(".py") else None
     has_settings = not module.gpus and any(is_read_at_start(name) for name, _ in module.env)
-    if not (has_settings or (path and LASTING.search(_code(path)))):
+    if not (has_settings or (path and _has_lasting(_code(path)))):
         return False
     return path is None or not any(NEEDS_WORKER.search(_code(one)) for one in path.parent.glob("*.py"))
+
+
+@lru_cache(16)
+def _has_lasting(code: bytes) -> bool:
+    return bool(LASTING.search(code))
 
 
 def _code(path: Path) -> bytes:

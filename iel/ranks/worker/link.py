@@ -11,6 +11,7 @@ from mpi4py import MPI
 from msgspec.structs import replace
 
 from iel.api.context import Interrupted
+from iel.journal.records import Record, encode
 from iel.ranks.switchboard import EXECUTIVE, Switchboard
 from iel.ranks.worker.mailbox import Mailbox
 from iel.runners.threads import is_only_thread, others_are_idle
@@ -25,6 +26,7 @@ from iel.transport.messages import (
     Piece,
     Put,
     Receive,
+    Remark,
     Reply,
     Shelve,
 )
@@ -48,7 +50,7 @@ class Link:
         self.order: Assign | None = None
         self.interrupt: Interrupt | None = None
         self.pump = board.pump
-        self.preface: Message | None = None  # Sent before the running task's next message, if it has one.
+        self.preface: Record | None = None  # Sent before the running task's next message, if it has one.
         self.borrower: Callable[[], None] | None = None  # Runs a task to which this one lends its rank.
         self._interrupts: dict[int, Interrupt] = {}  # For orders that are yet to begin, or are suspended.
         self.own_threads: set[threading.Thread] = set()
@@ -161,9 +163,9 @@ class Link:
 
     def send_preface(self) -> None:
         """The caller holds the lock."""
-        if self.preface is not None:
-            self._post.send(EXECUTIVE, self.preface)
+        if (line := self.preface) is not None:
             self.preface = None
+            self._post.send(EXECUTIVE, Remark(encode([line])))
 
     def _sent(self) -> bool:
         with self._board.lock:
@@ -276,6 +278,7 @@ class Link:
             error.add_note(LEAK)
 
     def end_task(self, failed: bool) -> None:
+        self.preface = None
         while self._bridges:
             self._bridges.popitem()[1].free()
         comm, self._comm = self._comm, None

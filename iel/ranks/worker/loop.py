@@ -28,7 +28,7 @@ from iel.runners.failure import DeviceFault, TaskError, explain
 from iel.runners.lending import put_aside
 from iel.runners.surroundings import Surroundings
 from iel.runners.tracking import Tracker, Watch
-from iel.transport.messages import Assign, Attempt, Fault, Frames, Remark, Report, Setup
+from iel.transport.messages import Assign, Attempt, Fault, Frames, Report, Setup
 from iel.transport.waiting import wait_until
 from iel.workflow.clock import now
 from iel.workflow.records import Workflow
@@ -205,14 +205,14 @@ class Worker:
         return end
 
     def _track(self, context: Context, watch: Watch | None, outcome: Ended) -> None:
-        imported, self._runners.imported, self._link.preface = self._runners.imported, b"", None
+        imported, self._runners.imported = self._runners.imported, b""
         outcome.end = now()
         self._tracker.end(context, watch, outcome, pickle.loads(imported) if imported else {})
 
     def _tell(self, line: Record, at_once: bool) -> None:
-        with self._board.lock:
-            self._link.preface = Remark(encode([line]))
-            if at_once:
+        self._link.preface = line
+        if at_once:
+            with self._board.lock:
                 self._link.send_preface()
 
     def _prepare(self, key: Key, attempt: Attempt, outcome: Ended) -> None:

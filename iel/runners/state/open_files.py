@@ -22,7 +22,7 @@ class OpenFiles:
         # MPI's and IEL's, which are many. The listing's own is closed by now.
         self._own = {name for name in os.listdir(DESCRIPTORS) if os.path.lexists(f"{DESCRIPTORS}/{name}")}
         self._known: dict[int, int] = {}
-        self.flush: Callable[[], None] = _nothing
+        self.has_any = False
 
     def look(self) -> bool:
         """Find the objects of files that are newly open, which is slow. Returns whether there were any."""
@@ -33,18 +33,14 @@ class OpenFiles:
             kinds = (io.IOBase, getattr(sys.modules.get("h5py"), "File", io.IOBase))
             matching = {kind for kind in set(map(type, gc.get_objects())) if issubclass(kind, kinds)}
             self._files.update(item for item in gc.get_objects() if type(item) in matching and _is_file(item))
-            self.flush = self._flush
+            self.has_any = True
         self._known = found
         return bool(is_new)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         for file in list(self._files):
             with suppress(Exception):  # It has been closed, or is for reading.
                 file.flush()
-
-
-def _nothing() -> None:
-    pass
 
 
 def _is_file(item: Any) -> bool:

@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
 from typing import Any
 
@@ -52,13 +52,14 @@ class TaskProcess:
         self.strays = Strays()
         self.baseline = Baseline()
         self._streams = Streams(self.baseline)
-        self._first_environment = self.baseline.values["environment"]
         self.loader = Loader(workflow, self.baseline)
+        self._first_environment = self.baseline.values["environment"]
         self.background = Background()
         self._descriptors = [os.dup(number) for number in range(3)]
         self.files = OpenFiles()
         self._is_tidy: dict[str, bool] = {}  # By target, from its first call on.
         self._last: str | None = None  # The target whose calls have had only the quick reset.
+        self._next: str | None = None
         self._is_dirty = False
         self._began = 0.0
         reset_descriptors(self._descriptors)
@@ -67,14 +68,15 @@ class TaskProcess:
         """Comes before a task's own variables and folder are set. None stands for any other task."""
         if self._last is not None and self._last != target:
             self._reset_thoroughly()
+        self._next = target
 
     def hide_libraries(self) -> None:
         """A child process gets none of the variables that earlier tasks' libraries have set."""
         if (followed := self.baseline.values["environment"]) != self._first_environment:
             self.baseline.apply({"environment": (followed, self._first_environment)})
 
-    def begin_call(self, target: str) -> None:
-        self._last, self._began, self._is_dirty = target, monotonic(), True
+    def begin_call(self) -> None:
+        self._last, self._began, self._is_dirty = self._next, monotonic(), True
 
     def end_call(self, function: object, check: Callable[[], object]) -> bool:
         """After a success: wait for its background work. Returns whether that has all ended."""
@@ -118,11 +120,16 @@ class TaskProcess:
 
     def reset(self) -> None:
         """After each task, of whatever kind."""
-        self._streams.flush()
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except Exception:  # The task has closed or replaced them, or the disk is full.
+            pass
         if self._is_dirty:
             self._reset_thoroughly()
         else:
-            self.files.flush()
+            if self.files.has_any:
+                self.files.flush()
             if undone := self.baseline.reset_quickly():
                 self._forget_spent(undone)
 
@@ -170,7 +177,9 @@ class TaskProcess:
             for part in (generators.put_aside, pools_put_aside, self.background.put_aside):
                 undo.enter_context(part())
             undo.enter_context(self.strays.put_aside())
-            self._streams.flush()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
             self._restore()
             self._last, self._is_dirty = None, False
             yield

@@ -34,13 +34,6 @@ class Streams:
             setattr(sys, name, stream)
             self._baseline.keep(name, stream)
 
-    def flush(self) -> None:
-        try:
-            sys.stdout.flush()
-            sys.stderr.flush()
-        except Exception:  # The task has closed or replaced them, or the disk is full.
-            pass
-
     def reopen_if_changed(self) -> None:
         """Comes after the baseline is restored: a task's own wrapper closes the stream when it is dropped."""
         try:
