@@ -80,6 +80,8 @@ class Isolation:
         processes, kind = self._processes, context.module.kind
         if wrap := wrap_of(context):
             first = find_program(wrap[0], os.getcwd(), context.workflow.folder, env["PATH"])
+            # A wrap that brings no Python of its own, such as `nice`, finds IEL's.
+            env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
             words = [first, *wrap[1:], *python_words(), str(relay.address)]
         else:
             words = [sys.executable, "-P", "-m", "iel.runners.child", str(relay.address)]

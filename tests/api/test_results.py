@@ -3,6 +3,7 @@
 import pytest
 
 from tests.recovery.steps import open_gate, ran, results
+from tests.running import AS_ROOT
 
 WORKFLOW = """
     modules:
@@ -71,7 +72,7 @@ CODE = """
 
 @pytest.mark.parametrize("ranks", [1, 4])
 def test_results_are_those_of_the_tasks_followed_on_any_number_of_ranks(project, ranks):
-    project.run(WORKFLOW, CODE, ranks=ranks)
+    project.run(WORKFLOW, CODE, ranks=ranks, env=AS_ROOT)
     found = results(project)
     variant = '"fast" runs as a variant of "either". Ask for iel.results("either").'
     for module in ("joined", "program"):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.running import AS_ROOT
+
 
 @pytest.fixture
 def run(project):
@@ -10,7 +12,7 @@ def run(project):
     def run(workflow, code, exits=0, ranks=2, **libraries):
         for name, text in libraries.items():
             project.write(f"site-packages/{name}.py", text)
-        env = project.installed() | {"CUDA_VISIBLE_DEVICES": "0"}
+        env = project.installed() | AS_ROOT | {"CUDA_VISIBLE_DEVICES": "0"}
         project.run(workflow, code, ranks=ranks, env=env, exits=exits)
         found = {}
         for task in project.tasks().values():
