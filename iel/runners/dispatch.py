@@ -47,7 +47,7 @@ class Runners:
         self._world = World()
         self._functions = functions
         self._hosts = hosts
-        self._link = link
+        self._link, self._check = link, link.check
         self.imported = b""  # As in the `Outcome` of the last isolated call. Its reader empties it.
         self.depth = 0  # So many tasks wait beneath the running one, and each may have a child process.
         self._by_depth: dict[int, Processes] = {}
@@ -90,8 +90,8 @@ class Runners:
             from iel.runners.forks import evict
 
             evict(order.evict)
-        if is_plain and order.cores is None and isinstance(kind, Call):
-            self._call(context, kind, outcome)
+        if is_plain and order.cores is None and type(kind) is Call:  # As `_call` does, a frame sooner.
+            outcome.result, outcome.pickled = recorded(context, self._calls.run(context, kind, self._check))
         elif order.cores is None:
             self._run(context, order, outcome)
         else:
@@ -155,7 +155,7 @@ class Runners:
         outcome: Ended,
         function: Callable[..., Any] | None = None,
     ) -> None:
-        result = self._calls.run(context, call, self._link.check, function)
+        result = self._calls.run(context, call, self._check, function)
         if not context.rank:
             outcome.result, outcome.pickled = recorded(context, result)
 

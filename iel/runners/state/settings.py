@@ -83,15 +83,17 @@ def process_settings() -> Settings:
         "limits": Setting(_read_limits, _write_limits, "rlimit", False),
         "locale": Setting(*[partial(locale.setlocale, locale.LC_ALL)] * 2, "setlocale", False),  # type: ignore[call-arg,arg-type]
         "sys.path": contents(sys, "path"),
-        "sys.meta_path": contents(sys, "meta_path"),
-        "sys.argv": contents(sys, "argv"),
+        "sys.meta_path": contents(sys, "meta_path", "meta_path"),
+        "sys.argv": contents(sys, "argv", "argv"),
         **{name: attribute(sys, name, False) for name in ("stdin", "stdout", "stderr")},
         "builtins": contents(sys.modules["builtins"], "__dict__", "builtins|gettext"),
-        "recursion": Setting(sys.getrecursionlimit, sys.setrecursionlimit),
+        "recursion": Setting(sys.getrecursionlimit, sys.setrecursionlimit, "recursionlimit"),
         "digits": Setting(sys.get_int_max_str_digits, sys.set_int_max_str_digits, "max_str_digits"),
         "trace": Setting(sys.gettrace, sys.settrace, "settrace"),
         "profile": Setting(sys.getprofile, sys.setprofile, "setprofile"),
-        "collection": Setting(gc.isenabled, lambda wanted: gc.enable() if wanted else gc.disable()),
+        "collection": Setting(
+            gc.isenabled, lambda wanted: gc.enable() if wanted else gc.disable(), "^gc$|^disable$"
+        ),
         "warnings": Setting(filters.read, write_filters),
     }
     if any(_read_alarm()):  # It is a driver's, and runs on.
